@@ -1,0 +1,1 @@
+//! Tower middleware that keeps HTTP and gRPC calls working when the other side fails, stalls or throttles.
