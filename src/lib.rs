@@ -1,4 +1,62 @@
-//! Tower middleware that keeps HTTP and gRPC calls working when the other side fails, stalls or throttles.
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
 
+// The shared vocabulary.
+mod body;
+mod budget;
+mod check;
+pub mod classify;
+mod clock;
+mod dependency;
+mod error;
+mod grpc;
+mod jitter;
+mod pipeline;
+mod policy;
+mod report;
+mod state;
+pub mod telemetry;
+
+// The layers. None imports another.
+pub mod circuit_breaker;
+pub mod idempotency;
+pub mod rate_limit;
+pub mod retry;
+pub mod timeout;
+
+// The preset.
+mod stack;
+
+// Edges to other crates, and the test kit.
+mod integration;
 #[cfg(feature = "testing")]
 pub mod testing;
+
+#[cfg(doctest)]
+mod manual;
+
+pub use body::{Body, Replay, ReplayBody, ResponseBody};
+pub use budget::Budget;
+pub use circuit_breaker::{CircuitBreakerHandle, CircuitBreakerLayer};
+pub use dependency::Dependency;
+pub use error::{BoxError, Error, ErrorKind, Phase};
+pub use idempotency::IdempotencyKeyLayer;
+pub use pipeline::{CloneService, ResponseFuture};
+pub use policy::{Deadline, DidNotAct, RequestPolicy};
+pub use rate_limit::{Cost, Rate, RateLimitLayer};
+pub use report::{Report, ReportExt, StopReason};
+pub use retry::{Backoff, Jitter, RetryLayer};
+pub use stack::{Resilience, ResilienceLayer};
+pub use telemetry::CircuitState;
+pub use timeout::{ConnectTimeoutLayer, TimeoutLayer};
+
+/// Property tests draw the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    }
+}

@@ -35,6 +35,7 @@ mod reply;
 mod server;
 mod upstream;
 
+pub use crate::jitter::seed_jitter;
 pub use body::ReplyBody;
 pub use inject::{FaultLayer, Faulty};
 pub use received::Received;

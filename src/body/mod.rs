@@ -1,0 +1,20 @@
+//! Request bodies that can be sent again, and response bodies that are watched to their end.
+
+mod boxed;
+mod read_ahead;
+mod replay;
+mod response;
+mod retyped;
+mod tape;
+mod timer;
+mod upload;
+
+pub use boxed::Body;
+pub(crate) use read_ahead::ReadAhead;
+pub use replay::{Replay, ReplayBody};
+pub use response::ResponseBody;
+pub(crate) use response::{BodyEnd, BodyWatcher};
+pub(crate) use upload::{Progress, Upload};
+
+/// How much of a streamed request body is kept for another attempt.
+pub(crate) const DEFAULT_REPLAY_CAP: usize = 4 * 1024 * 1024;

@@ -1,0 +1,199 @@
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::HeaderMap;
+use http_body::SizeHint;
+use pin_project::pin_project;
+use tokio::time::Instant;
+
+use super::boxed::Body;
+use super::retyped::{Polled, poll_normalized};
+use super::timer::BodyTimer;
+use super::upload::Upload;
+use crate::error::{BoxError, Error, Fault, Phase};
+
+/// How a response body ended.
+#[derive(Clone, Copy)]
+pub(crate) enum BodyEnd<'a> {
+    /// It was read to its end, or the caller had seen enough and dropped it.
+    Done,
+    GrpcTrailers(&'a HeaderMap),
+    Broken(&'a Error),
+}
+
+/// State that a call stays charged to until its response body ends.
+pub(crate) trait BodyWatcher: Send + Sync {
+    /// Called exactly once, with the token given to [`ResponseBody::watch`].
+    fn ended(&self, token: u64, end: BodyEnd<'_>);
+}
+
+struct Watch {
+    watcher: Arc<dyn BodyWatcher>,
+    token: u64,
+    earlier: Option<Box<Watch>>,
+}
+
+#[derive(Default)]
+struct Watches(Option<Watch>);
+
+impl Watches {
+    #[inline]
+    fn end(&mut self, end: BodyEnd<'_>) {
+        let mut next = self.0.take();
+        while let Some(watch) = next {
+            watch.watcher.ended(watch.token, end);
+            next = watch.earlier.map(|earlier| *earlier);
+        }
+    }
+}
+
+impl Drop for Watches {
+    #[inline]
+    fn drop(&mut self) {
+        self.end(BodyEnd::Done);
+    }
+}
+
+/// The body of a response that came through a layer.
+///
+/// It yields the frames of `B` unchanged, enforces the idle limit and the deadline, and tells the
+/// circuit breaker how the stream ended. It is `Unpin`, `Send` and `Sync` whenever `B` is.
+#[pin_project]
+pub struct ResponseBody<B> {
+    #[pin]
+    source: Source<B>,
+    timer: BodyTimer,
+    watches: Watches,
+    grpc: bool,
+}
+
+#[pin_project(project = SourceProjection)]
+enum Source<B> {
+    Original(#[pin] B),
+    /// Partly read ahead, or supplied by a fallback.
+    Boxed(Body),
+}
+
+impl<B> ResponseBody<B> {
+    #[inline]
+    pub(crate) fn new(
+        body: B,
+        grpc: bool,
+        idle: Option<Duration>,
+        deadline: Option<Instant>,
+        upload: Option<Upload>,
+    ) -> Self {
+        let timer = BodyTimer::new(idle, deadline, upload);
+        Self {
+            source: Source::Original(body),
+            timer,
+            watches: Watches::default(),
+            grpc,
+        }
+    }
+
+    pub(crate) fn boxed(body: Body, grpc: bool) -> Self {
+        Self {
+            source: Source::Boxed(body),
+            timer: BodyTimer::default(),
+            watches: Watches::default(),
+            grpc,
+        }
+    }
+
+    pub(super) fn is_grpc(&self) -> bool {
+        self.grpc
+    }
+
+    #[inline]
+    pub(crate) fn watch(&mut self, watcher: Arc<dyn BodyWatcher>, token: u64) {
+        let earlier = self.watches.0.take().map(Box::new);
+        self.watches.0 = Some(Watch {
+            watcher,
+            token,
+            earlier,
+        });
+    }
+
+    /// Lets go of the source, so that a failed body holds no connection.
+    #[cold]
+    fn fail(self: Pin<&mut Self>, error: Error) -> Polled {
+        let mut this = self.project();
+        this.source.set(Source::Boxed(Body::empty()));
+        *this.timer = BodyTimer::default();
+        this.watches.end(BodyEnd::Broken(&error));
+        Poll::Ready(Some(Err(if *this.grpc { error.for_grpc() } else { error })))
+    }
+}
+
+impl<B> http_body::Body for ResponseBody<B>
+where
+    B: http_body::Body,
+    B::Error: Into<BoxError>,
+{
+    type Data = Bytes;
+    type Error = Error;
+
+    #[inline]
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
+        let polled = match self.as_mut().project().source.project() {
+            SourceProjection::Original(body) => poll_normalized(body, cx),
+            SourceProjection::Boxed(body) => Pin::new(body).poll_frame(cx),
+        };
+        let last = polled.is_ready() && self.is_end_stream();
+        let this = self.as_mut().project();
+        let expired = match polled {
+            Poll::Ready(Some(Ok(frame))) => {
+                match frame.trailers_ref() {
+                    Some(trailers) if *this.grpc => {
+                        this.watches.end(BodyEnd::GrpcTrailers(trailers))
+                    }
+                    Some(_) => this.watches.end(BodyEnd::Done),
+                    None if last => this.watches.end(BodyEnd::Done),
+                    None if this.timer.accept_frame() => {}
+                    None => return self.fail(Error::new(Fault::timed_out(Phase::Deadline))),
+                }
+                return Poll::Ready(Some(Ok(frame)));
+            }
+            Poll::Ready(None) => {
+                this.watches.end(BodyEnd::Done);
+                return Poll::Ready(None);
+            }
+            Poll::Ready(Some(Err(error))) => return self.fail(error),
+            Poll::Pending => std::task::ready!(this.timer.poll_expired(cx)),
+        };
+        self.fail(Error::new(Fault::timed_out(expired)))
+    }
+
+    #[inline]
+    fn is_end_stream(&self) -> bool {
+        match &self.source {
+            Source::Original(body) => body.is_end_stream(),
+            Source::Boxed(body) => body.is_end_stream(),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match &self.source {
+            Source::Original(body) => body.size_hint(),
+            Source::Boxed(body) => body.size_hint(),
+        }
+    }
+}
+
+/// An empty body, which tonic's interceptors need for the responses that they make up.
+impl<B> Default for ResponseBody<B> {
+    fn default() -> Self {
+        Self::boxed(Body::empty(), false)
+    }
+}
+
+impl<B> fmt::Debug for ResponseBody<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseBody").finish_non_exhaustive()
+    }
+}

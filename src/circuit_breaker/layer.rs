@@ -1,0 +1,188 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::circuit::Circuits;
+use super::handle::CircuitBreakerHandle;
+use super::rules::Rules;
+use super::stage::Breaker;
+use super::window::Span;
+use crate::check::{self, setting};
+use crate::pipeline::{
+    Call, Inner, Outbound, Outcome, Pipeline, Shared, Stage, Upstream, middleware, shared_setters,
+};
+
+/// Keeps a circuit for each [`Dependency`](crate::Dependency), and refuses calls at once while it
+/// is open.
+///
+/// Each call is judged once, when its response body ends. Throttling, local refusals and calls
+/// that the caller drops count neither way.
+///
+/// Clones share their circuits, and a circuit keeps the settings of the clone that first used it.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct CircuitBreakerLayer {
+    pub(crate) breaker: Breaker,
+    pub(crate) shared: Shared,
+}
+
+impl CircuitBreakerLayer {
+    /// Opens when 80% of the last 30 calls (and at least 20 calls) failed. It then lets one probe
+    /// through after 0.5 s, growing to every 1.25 s, and closes when one succeeds.
+    pub fn new() -> Self {
+        Self {
+            breaker: Breaker {
+                rules: Arc::default(),
+                circuits: Arc::new(Circuits::new()),
+            },
+            shared: Shared::default(),
+        }
+    }
+
+    /// The handle on this layer's circuits.
+    pub fn handle(&self) -> CircuitBreakerHandle {
+        CircuitBreakerHandle::new(self.breaker.circuits.clone())
+    }
+
+    /// Opens after this many failures in a row. This replaces the default failure rate; call
+    /// [`failure_rate`](Self::failure_rate) too for both.
+    ///
+    /// # Panics
+    ///
+    /// If `failures` is zero.
+    #[track_caller]
+    pub fn consecutive_failures(mut self, failures: u32) -> Self {
+        self.rules().consecutive_failures =
+            Some(setting("consecutive_failures", check::positive(failures)));
+        self
+    }
+
+    /// Opens when this share of the calls in the window failed.
+    ///
+    /// # Panics
+    ///
+    /// If `rate` is not above 0 and at most 1.
+    #[track_caller]
+    pub fn failure_rate(mut self, rate: f64) -> Self {
+        self.rules().failure_rate = Some(setting("failure_rate", check::fraction(rate)));
+        self
+    }
+
+    /// Also opens when a share `rate` of the calls in the window took longer than `threshold` to
+    /// answer. A slow probe then counts as failed.
+    ///
+    /// # Panics
+    ///
+    /// If `rate` is not above 0 and at most 1.
+    #[track_caller]
+    pub fn slow_calls(mut self, threshold: Duration, rate: f64) -> Self {
+        self.rules().slow_calls = Some((threshold, setting("slow_calls", check::fraction(rate))));
+        self
+    }
+
+    /// Measures rates over this many of the latest calls.
+    ///
+    /// # Panics
+    ///
+    /// If `calls` is zero.
+    #[track_caller]
+    pub fn window_calls(mut self, calls: u32) -> Self {
+        self.rules().window = Span::Calls(setting("window_calls", check::positive(calls)));
+        self
+    }
+
+    /// Measures rates over the calls that ended within this time.
+    pub fn window_time(mut self, length: Duration) -> Self {
+        self.rules().window = Span::Time(length);
+        self
+    }
+
+    /// Sets how many calls the window must hold before a rate counts. A full window always does.
+    ///
+    /// # Panics
+    ///
+    /// If `calls` is zero.
+    #[track_caller]
+    pub fn minimum_calls(mut self, calls: u32) -> Self {
+        self.rules().minimum_calls = setting("minimum_calls", check::positive(calls));
+        self
+    }
+
+    /// Stays open for exactly this long each time.
+    pub fn open_for(mut self, period: Duration) -> Self {
+        self.rules().open_period = (period, period);
+        self.rules().jittered = false;
+        self
+    }
+
+    /// Stays open for `first`, doubling after each failed probe up to `longest`. Jitter shortens
+    /// each period by up to a quarter.
+    pub fn open_for_growing(mut self, first: Duration, longest: Duration) -> Self {
+        self.rules().open_period = (first, longest);
+        self.rules().jittered = true;
+        self
+    }
+
+    /// Sets how many probes may run at once while half-open.
+    ///
+    /// # Panics
+    ///
+    /// If `probes` is zero.
+    #[track_caller]
+    pub fn probes(mut self, probes: u32) -> Self {
+        self.rules().probes = setting("probes", check::positive(probes));
+        self
+    }
+
+    /// Sets how long a probe holds its slot, 5 s by default. It is not cancelled then; one whose
+    /// response is still streaming counts as a success.
+    pub fn probe_timeout(mut self, limit: Duration) -> Self {
+        self.rules().probe_timeout = limit;
+        self
+    }
+
+    /// Sets how many probes must succeed to close the circuit.
+    ///
+    /// # Panics
+    ///
+    /// If `successes` is zero.
+    #[track_caller]
+    pub fn close_after(mut self, successes: u32) -> Self {
+        self.rules().close_after = setting("close_after", check::positive(successes));
+        self
+    }
+
+    shared_setters!();
+
+    fn rules(&mut self) -> &mut Rules {
+        Arc::make_mut(&mut self.breaker.rules)
+    }
+}
+
+impl Default for CircuitBreakerLayer {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Pipeline for CircuitBreakerLayer {
+    fn shared(&self) -> &Shared {
+        &self.shared
+    }
+
+    async fn serve<B: Send + 'static, S: Inner<B>>(
+        &self,
+        call: &mut Call<'_>,
+        request: &mut Outbound<B>,
+        inner: &mut S,
+    ) -> Outcome<S::Body> {
+        self.breaker
+            .run(
+                call,
+                request,
+                &mut Upstream::new(inner, &self.shared.classifier),
+            )
+            .await
+    }
+}
+
+middleware!(CircuitBreakerLayer => CircuitBreaker, any);

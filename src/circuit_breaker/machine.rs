@@ -1,0 +1,318 @@
+//! One circuit's state machine.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::rules::Rules;
+use super::window::{Totals, Window};
+use crate::classify::Health;
+use crate::state::Summarize;
+use crate::telemetry::CircuitState;
+use crate::{clock, jitter};
+
+/// Names an admitted call: either the closed period that admitted it, or one probe. Numbers are
+/// never reused, so a result that arrives after the state has changed matches nothing.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Ticket(pub(super) u64);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Transition {
+    pub(super) from: CircuitState,
+    pub(super) to: CircuitState,
+    pub(super) reason: &'static str,
+}
+
+#[derive(Debug)]
+enum Phase {
+    Closed {
+        ticket: Ticket,
+        window: Window,
+        streak: u32,
+    },
+    /// With no end if it was forced open.
+    Open { until: Option<Instant> },
+    HalfOpen {
+        first_ticket: Ticket,
+        running: Vec<Probe>,
+        passed: Vec<Ticket>,
+    },
+}
+
+#[derive(Debug)]
+struct Probe {
+    ticket: Ticket,
+    expires: Instant,
+    /// Its head was good and its body is still coming.
+    answered: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Machine {
+    rules: Arc<Rules>,
+    phase: Phase,
+    tickets: u64,
+    /// Times opened since it was last closed.
+    openings: u32,
+    /// For the owner to announce once it has let go of the lock.
+    pub(super) transitions: Vec<Transition>,
+}
+
+impl Machine {
+    pub(super) fn new(rules: Arc<Rules>, forced_open: bool) -> Self {
+        let phase = if forced_open {
+            Phase::Open { until: None }
+        } else {
+            closed(&rules, Ticket(1))
+        };
+        Self {
+            rules,
+            phase,
+            tickets: 1,
+            openings: 0,
+            transitions: Vec::new(),
+        }
+    }
+
+    pub(super) fn state(&self) -> CircuitState {
+        match self.phase {
+            Phase::Closed { .. } => CircuitState::Closed,
+            Phase::Open { .. } => CircuitState::Open,
+            Phase::HalfOpen { .. } => CircuitState::HalfOpen,
+        }
+    }
+
+    /// Makes the changes that time alone brings.
+    pub(super) fn advance(&mut self, now: Instant) {
+        match &mut self.phase {
+            Phase::Open { until: Some(until) } if *until <= now => {
+                let first_ticket = Ticket(self.tickets + 1);
+                self.enter(
+                    Phase::HalfOpen {
+                        first_ticket,
+                        running: Vec::new(),
+                        passed: Vec::new(),
+                    },
+                    "open_period_ended",
+                );
+            }
+            Phase::HalfOpen { running, .. } => {
+                // A hung probe frees its slot, and a stream that has lasted this long has passed.
+                let expired = running.extract_if(.., |probe| probe.expires <= now);
+                let streaming: Vec<_> = expired.filter(|probe| probe.answered).collect();
+                streaming
+                    .into_iter()
+                    .for_each(|probe| self.probe_succeeded(probe.ticket));
+            }
+            _ => {}
+        }
+    }
+
+    /// Admits a call, or says when to come back if that is known.
+    pub(super) fn admit(&mut self, now: Instant) -> Result<Ticket, Option<Duration>> {
+        self.advance(now);
+        match &mut self.phase {
+            Phase::Closed { ticket, .. } => Ok(*ticket),
+            Phase::Open { until } => Err(until.map(|until| until - now)),
+            Phase::HalfOpen { running, .. } if running.len() < self.rules.probes as usize => {
+                self.tickets += 1;
+                let ticket = Ticket(self.tickets);
+                running.push(Probe {
+                    ticket,
+                    expires: clock::after(now, self.rules.probe_timeout),
+                    answered: false,
+                });
+                Ok(ticket)
+            }
+            Phase::HalfOpen { running, .. } => Err(running
+                .first()
+                .map(|oldest| (oldest.expires - now).min(self.rules.open_period.0))),
+        }
+    }
+
+    /// Notes a good head whose body is still to come.
+    pub(super) fn answered(&mut self, ticket: Ticket, now: Instant) {
+        let Phase::HalfOpen {
+            first_ticket,
+            running,
+            ..
+        } = &mut self.phase
+        else {
+            return;
+        };
+        match running.iter_mut().find(|probe| probe.ticket == ticket) {
+            Some(probe) => probe.answered = true,
+            // It outlived its slot, so it gets another in which to prove its body.
+            None if ticket.0 >= first_ticket.0 => {
+                running.push(Probe {
+                    ticket,
+                    expires: clock::after(now, self.rules.probe_timeout),
+                    answered: true,
+                });
+            }
+            None => {}
+        }
+    }
+
+    /// The clock is read only if it is needed.
+    pub(super) fn record(
+        &mut self,
+        ticket: Ticket,
+        health: Health,
+        slow: bool,
+        now: impl Fn() -> Instant,
+    ) {
+        let failed = health == Health::Failure;
+        let counts = failed || health == Health::Success;
+        match &mut self.phase {
+            Phase::Closed {
+                ticket: current,
+                window,
+                streak,
+            } if counts && ticket == *current => {
+                *streak = if failed { streak.saturating_add(1) } else { 0 };
+                let totals = window.record(Totals::one(failed, slow), &now);
+                if let Some(reason) = trips(&self.rules, *streak, totals) {
+                    self.open(now(), reason);
+                }
+            }
+            Phase::HalfOpen {
+                first_ticket,
+                running,
+                ..
+            } if ticket.0 >= first_ticket.0 => {
+                running.retain(|probe| probe.ticket != ticket);
+                if failed || (counts && slow) {
+                    self.open(now(), "probe_failed");
+                } else if counts {
+                    self.probe_succeeded(ticket);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn force_open(&mut self) {
+        self.enter(Phase::Open { until: None }, "forced");
+    }
+
+    pub(super) fn close(&mut self, reason: &'static str) {
+        self.openings = 0;
+        self.tickets += 1;
+        self.enter(closed(&self.rules, Ticket(self.tickets)), reason);
+    }
+
+    fn probe_succeeded(&mut self, ticket: Ticket) {
+        if let Phase::HalfOpen { passed, .. } = &mut self.phase
+            && !passed.contains(&ticket)
+        {
+            passed.push(ticket);
+            if passed.len() >= self.rules.close_after as usize {
+                self.close("probes_succeeded");
+            }
+        }
+    }
+
+    fn open(&mut self, now: Instant, reason: &'static str) {
+        let (first, longest) = self.rules.open_period;
+        let mut period = first
+            .saturating_mul(2u32.saturating_pow(self.openings))
+            .min(longest);
+        if self.rules.jittered {
+            period = clock::scale(period, 1.0 - jitter::draw() / 4.0);
+        }
+        self.openings = self.openings.saturating_add(1);
+        self.enter(
+            Phase::Open {
+                until: Some(clock::after(now, period)),
+            },
+            reason,
+        );
+    }
+
+    fn enter(&mut self, phase: Phase, reason: &'static str) {
+        let from = self.state();
+        self.phase = phase;
+        if from != self.state() {
+            self.transitions.push(Transition {
+                from,
+                to: self.state(),
+                reason,
+            });
+        }
+    }
+}
+
+fn closed(rules: &Rules, ticket: Ticket) -> Phase {
+    Phase::Closed {
+        ticket,
+        window: Window::new(rules.window),
+        streak: 0,
+    }
+}
+
+fn trips(rules: &Rules, streak: u32, totals: Totals) -> Option<&'static str> {
+    let reaches = |count: u64, rate: f64| {
+        totals.calls >= rules.minimum_calls().into() && count as f64 / totals.calls as f64 >= rate
+    };
+    if rules
+        .consecutive_failures
+        .is_some_and(|limit| streak >= limit)
+    {
+        Some("consecutive_failures")
+    } else if rules
+        .failure_rate()
+        .is_some_and(|rate| reaches(totals.failed, rate))
+    {
+        Some("failure_rate")
+    } else if rules
+        .slow_calls
+        .is_some_and(|(_, rate)| reaches(totals.slow, rate))
+    {
+        Some("slow_calls")
+    } else {
+        None
+    }
+}
+
+/// What healthy calls need to know without taking the lock.
+#[derive(Clone, Copy)]
+pub(super) struct Summary(pub(super) u64);
+
+impl Summary {
+    const CLEAN: u64 = 1;
+    const SATURATED: u64 = 2;
+
+    /// The ticket that any call gets, if the circuit is closed.
+    #[inline]
+    pub(super) fn closed_ticket(self) -> Option<Ticket> {
+        (self.0 != 0).then_some(Ticket(self.0 >> 2))
+    }
+
+    pub(super) fn is_clean(self) -> bool {
+        self.0 & Self::CLEAN != 0
+    }
+
+    /// Whether recording a success would change nothing.
+    #[inline]
+    pub(super) fn ignores_successes(self) -> bool {
+        self.0 & Self::SATURATED != 0
+    }
+}
+
+impl Summarize for Machine {
+    fn summary(&self) -> u64 {
+        let Phase::Closed { ticket, window, .. } = &self.phase else {
+            return 0;
+        };
+        let flag = |set, flag| if set { flag } else { 0 };
+        ticket.0 << 2
+            | flag(window.is_clean(), Summary::CLEAN)
+            | flag(window.is_saturated_with_successes(), Summary::SATURATED)
+    }
+}
+
+#[cfg(test)]
+#[path = "machine_tests.rs"]
+mod tests;

@@ -1,0 +1,93 @@
+use std::sync::Arc;
+
+use http::Response;
+use tokio::time::Instant;
+
+use super::default::{self, GrpcCodes};
+use super::traits::{ClassifyError, ClassifyResponse, LookAhead};
+use super::verdict::Verdict;
+use super::view::{Asked, ResponseView};
+use crate::body::{ReadAhead, ResponseBody};
+use crate::clock;
+use crate::error::{BoxError, Error};
+
+/// The default rules followed by the user's classifiers, in the order they were added.
+#[derive(Clone, Default)]
+pub(crate) struct Classifier {
+    pub(crate) responses: Vec<Arc<dyn ClassifyResponse>>,
+    pub(crate) errors: Vec<Arc<dyn ClassifyError>>,
+    pub(crate) grpc_codes: Option<GrpcCodes>,
+}
+
+impl Classifier {
+    pub(crate) fn extend(&mut self, other: Self) {
+        self.responses.extend(other.responses);
+        self.errors.extend(other.errors);
+        self.grpc_codes = other.grpc_codes.or(self.grpc_codes);
+    }
+
+    #[inline]
+    pub(crate) fn look_ahead(&self, response: &ResponseView<'_>) -> Option<LookAhead> {
+        self.responses
+            .iter()
+            .filter_map(|classifier| classifier.look_ahead(response))
+            .reduce(LookAhead::widest)
+    }
+
+    #[inline]
+    pub(crate) fn response(&self, response: &ResponseView<'_>) -> Verdict {
+        let verdict = default::response(response, self.grpc_codes);
+        self.responses.iter().fold(verdict, |verdict, classifier| {
+            classifier.classify(response, verdict)
+        })
+    }
+
+    /// Reads as much of the body as the classifiers ask for, and puts it back.
+    pub(crate) async fn response_with_body<R>(
+        &self,
+        asked: &Asked,
+        response: &mut Response<ResponseBody<R>>,
+        deadline: Option<Instant>,
+    ) -> Verdict
+    where
+        R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+    {
+        let started = Instant::now();
+        let mut ahead = ReadAhead::take(response.body_mut());
+        let view = ResponseView::new(asked, response.status(), response.headers());
+        let mut seen = Vec::new();
+        while let Some(limits) = self.look_ahead(&view.with_body(&seen, ahead.is_whole())) {
+            let limit = clock::after(started, limits.max_time);
+            let Some(chunk) = ahead
+                .read(
+                    limits.max_bytes,
+                    deadline.map_or(limit, |deadline| deadline.min(limit)),
+                )
+                .await
+            else {
+                break;
+            };
+            seen.extend_from_slice(&chunk);
+        }
+        let verdict = match (
+            self.response(&view.with_body(&seen, ahead.is_whole())),
+            ahead.error(),
+        ) {
+            // Nothing has reached the caller yet, so this is still a failed attempt.
+            (verdict, Some(broken)) if verdict.is_success() => {
+                self.error(broken).with_processed(true)
+            }
+            (verdict, _) => verdict,
+        };
+        *response.body_mut() = ahead.into_body();
+        verdict
+    }
+
+    pub(crate) fn error(&self, error: &Error) -> Verdict {
+        self.errors
+            .iter()
+            .fold(default::error(error), |verdict, classifier| {
+                classifier.classify(error, verdict)
+            })
+    }
+}

@@ -1,0 +1,218 @@
+//! Who is being called: the unit by which circuits, budgets and limits are kept apart.
+
+use std::fmt;
+use std::hash::{BuildHasher, Hash};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
+
+use http::Uri;
+
+/// Hashes a key of keyed state. Maps store only this, so they hold no credential and no long text.
+#[inline]
+pub(crate) fn fingerprint(key: impl Hash) -> u64 {
+    static HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
+    HASHER.hash_one(key)
+}
+
+/// Tells apart the services that `layer()` wrapped, for requests that show no host.
+#[derive(Clone, Copy, Debug, Hash)]
+pub(crate) struct ServiceId(u64);
+
+impl ServiceId {
+    pub(crate) fn next() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+/// The upstream of a call: the name that you gave it, else the request's origin, else the wrapped
+/// service.
+///
+/// It displays as `billing`, `https://api.example.com` or `service-1`, never with a path or
+/// credentials.
+#[derive(Clone)]
+pub struct Dependency {
+    id: u64,
+    name: Option<Arc<str>>,
+    uri: Uri,
+    service: ServiceId,
+}
+
+impl Dependency {
+    #[inline]
+    pub(crate) fn new(name: Option<Arc<str>>, uri: &Uri, service: ServiceId) -> Self {
+        let id = match (&name, Origin::of(uri)) {
+            (Some(name), _) => fingerprint(name),
+            (None, Some(origin)) => origin.id(),
+            (None, None) => fingerprint(service),
+        };
+        Self {
+            id,
+            name,
+            uri: uri.clone(),
+            service,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// The whole URI of the request, which must stay out of all output.
+    pub(crate) fn uri(&self) -> &Uri {
+        &self.uri
+    }
+
+    pub(crate) fn service(&self) -> ServiceId {
+        self.service
+    }
+
+    /// Whether only the wrapped service identifies it, so that each `layer()` call makes another.
+    #[inline]
+    pub(crate) fn is_anonymous(&self) -> bool {
+        self.name.is_none() && self.uri.authority().is_none()
+    }
+}
+
+impl fmt::Display for Dependency {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.name, Origin::of(&self.uri)) {
+            (Some(name), _) => write!(f, "{}", name.escape_debug()),
+            (None, Some(origin)) => origin.fmt(f),
+            (None, None) => write!(f, "service-{}", self.service.0),
+        }
+    }
+}
+
+impl fmt::Debug for Dependency {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Dependency({self})")
+    }
+}
+
+/// A URI's scheme and host, without userinfo or a default port.
+pub(crate) struct Origin<'a> {
+    scheme: &'a str,
+    host: &'a str,
+}
+
+impl<'a> Origin<'a> {
+    #[inline]
+    pub(crate) fn of(uri: &'a Uri) -> Option<Self> {
+        let authority = uri.authority()?.as_str();
+        let scheme = uri.scheme_str().unwrap_or("http");
+        let start = authority
+            .bytes()
+            .rposition(|byte| byte == b'@')
+            .map_or(0, |at| at + 1);
+        let host = &authority[start..];
+        let default_port = if scheme == "https" { ":443" } else { ":80" };
+        Some(Self {
+            scheme,
+            host: host.strip_suffix(default_port).unwrap_or(host),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn id(&self) -> u64 {
+        if self
+            .host
+            .bytes()
+            .fold(false, |upper, byte| upper | byte.is_ascii_uppercase())
+        {
+            fingerprint((self.scheme, self.host.to_ascii_lowercase().as_str()))
+        } else {
+            fingerprint((self.scheme, self.host))
+        }
+    }
+}
+
+impl fmt::Display for Origin<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}", self.scheme, self.host.to_ascii_lowercase())
+    }
+}
+
+/// A dependency as a person writes it: a name, an origin, or a host with or without its port.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Selector {
+    Origin(u64),
+    Text(Arc<str>),
+}
+
+impl Selector {
+    pub(crate) fn new(text: &str) -> Self {
+        let text = text.trim();
+        let uri = text
+            .parse::<Uri>()
+            .ok()
+            .filter(|uri| uri.scheme().is_some());
+        match uri.as_ref().and_then(Origin::of) {
+            Some(origin) => Self::Origin(origin.id()),
+            None => Self::Text(text.to_ascii_lowercase().into()),
+        }
+    }
+
+    pub(crate) fn matches(&self, dependency: &Dependency) -> bool {
+        let origin = Origin::of(&dependency.uri);
+        let text = match self {
+            Self::Origin(id) => return origin.is_some_and(|origin| origin.id() == *id),
+            Self::Text(text) => text,
+        };
+        if dependency.is_anonymous() {
+            return dependency.to_string() == **text;
+        }
+        let authority = dependency
+            .uri
+            .authority()
+            .map(|authority| authority.as_str());
+        [dependency.name.as_deref(), dependency.uri.host(), authority]
+            .into_iter()
+            .flatten()
+            .any(|candidate| candidate.eq_ignore_ascii_case(text))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(uri: &str) -> Dependency {
+        Dependency::new(None, &uri.parse().unwrap(), ServiceId(7))
+    }
+
+    #[test]
+    fn spellings_of_one_origin_are_one_dependency() {
+        for uri in [
+            "https://API.Example.com/a?b",
+            "HTTPS://user:pw@api.example.com:443",
+        ] {
+            assert_eq!(at(uri).id(), at("https://api.example.com").id());
+            assert_eq!(at(uri).to_string(), "https://api.example.com");
+        }
+        for uri in [
+            "http://api.example.com",
+            "https://api.example.com:8443",
+            "/path",
+        ] {
+            assert_ne!(at(uri).id(), at("https://api.example.com").id());
+        }
+    }
+
+    #[test]
+    fn a_dependency_is_selected_by_origin_or_host() {
+        let dependency = at("https://api.example.com:8443/v1");
+        for text in [
+            " https://API.example.com:8443/ ",
+            "api.example.com",
+            "Api.example.com:8443",
+        ] {
+            assert!(Selector::new(text).matches(&dependency), "{text}");
+        }
+        for text in ["https://api.example.com", "example.com", "service-7"] {
+            assert!(!Selector::new(text).matches(&dependency), "{text}");
+        }
+        assert!(Selector::new("service-7").matches(&at("/path")));
+    }
+}

@@ -1,0 +1,147 @@
+//! Reads the error chains of hyper, h2, io, tonic and reqwest.
+
+use std::error::Error as StdError;
+use std::io;
+
+use super::{BoxError, Error, Fault, Phase};
+
+type Link<'a> = &'a (dyn StdError + 'static);
+
+/// Walks `error` and its sources, including the payloads that `io::Error::source` skips.
+pub(super) fn chain(error: Link<'_>) -> impl Iterator<Item = Link<'_>> {
+    std::iter::successors(Some(error), |&error| {
+        match as_io(error).and_then(io::Error::get_ref) {
+            Some(payload) => Some(payload as Link<'_>),
+            None => error.source(),
+        }
+    })
+}
+
+pub(super) fn read(source: BoxError) -> Error {
+    let top: Link<'_> = &*source;
+    let fault = chain(top)
+        .find_map(decisive)
+        .unwrap_or_else(|| by_symptom(top));
+    let redirected = chain(top).any(may_follow_redirects);
+    let mut error = Error::new(fault).with_source(source);
+    error.report_mut().processed |= redirected;
+    error
+}
+
+/// The fault, if this link settles it whatever lies below.
+fn decisive(link: Link<'_>) -> Option<Fault> {
+    if let Some(error) = link.downcast_ref::<hyper_util::client::legacy::Error>() {
+        return match error.source() {
+            Some(cause) if error.is_connect() => Some(while_connecting(cause)),
+            Some(_) => None,
+            None => Some(Fault::Unsupported),
+        };
+    }
+    if let Some(error) = link.downcast_ref::<hyper::Error>() {
+        return match error {
+            _ if error.is_canceled() => Some(Fault::Cancelled),
+            _ if error.is_body_write_aborted() => Some(Fault::UploadFailed),
+            // What lies below is the failure of the caller's own body, not of this connection.
+            _ if error.is_user() && error.source().is_some() => Some(Fault::UploadFailed),
+            _ => None,
+        };
+    }
+    if let Some(error) = link.downcast_ref::<h2::Error>() {
+        let refused = error.is_reset() && error.reason() == Some(h2::Reason::REFUSED_STREAM);
+        let unprocessed = error.is_remote() && (refused || error.is_go_away());
+        return Some(if unprocessed {
+            Fault::Declined
+        } else {
+            Fault::Interrupted
+        });
+    }
+    from_tonic(link)
+}
+
+fn while_connecting(cause: Link<'_>) -> Fault {
+    // rustls reports through `InvalidData`; other TLS libraries only through their text.
+    let untrusted = |link: Link<'_>| {
+        as_io(link).is_some_and(|error| error.kind() == io::ErrorKind::InvalidData)
+            || link
+                .to_string()
+                .to_ascii_lowercase()
+                .contains("certificate")
+    };
+    let timed_out = |link: Link<'_>| {
+        link.downcast_ref::<Error>()
+            .is_some_and(|error| error.phase().is_some())
+            || as_io(link).is_some_and(|error| error.kind() == io::ErrorKind::TimedOut)
+    };
+    if chain(cause).any(timed_out) {
+        Fault::timed_out(Phase::Connect)
+    } else if chain(cause).any(untrusted) {
+        Fault::Untrusted
+    } else {
+        Fault::Unreachable
+    }
+}
+
+fn by_symptom(top: Link<'_>) -> Fault {
+    chain(top).find_map(symptom).unwrap_or(Fault::Unknown)
+}
+
+fn symptom(link: Link<'_>) -> Option<Fault> {
+    use io::ErrorKind::*;
+    if let Some(error) = link.downcast_ref::<hyper::Error>() {
+        let broke = error.is_incomplete_message() || error.is_timeout() || error.is_closed();
+        return broke.then_some(Fault::Interrupted);
+    }
+    match as_io(link).map(io::Error::kind) {
+        Some(ConnectionRefused) => Some(Fault::Unreachable),
+        // An open connection can report an unreachable host too, so those prove nothing.
+        Some(
+            ConnectionReset | ConnectionAborted | NotConnected | BrokenPipe | UnexpectedEof
+            | TimedOut | HostUnreachable | NetworkUnreachable | NetworkDown,
+        ) => Some(Fault::Interrupted),
+        _ => from_reqwest(link),
+    }
+}
+
+fn as_io(link: Link<'_>) -> Option<&io::Error> {
+    link.downcast_ref()
+        .or_else(|| link.downcast_ref().and_then(h2::Error::get_io))
+}
+
+#[cfg(feature = "tonic")]
+fn from_tonic(link: Link<'_>) -> Option<Fault> {
+    if link.is::<tonic::ConnectError>() {
+        return Some(while_connecting(link));
+    }
+    link.is::<tonic::TimeoutExpired>()
+        .then_some(Fault::timed_out(Phase::Attempt))
+}
+
+#[cfg(not(feature = "tonic"))]
+fn from_tonic(_: Link<'_>) -> Option<Fault> {
+    None
+}
+
+#[cfg(feature = "reqwest")]
+fn from_reqwest(link: Link<'_>) -> Option<Fault> {
+    match link.downcast_ref::<reqwest::Error>()? {
+        error if error.is_timeout() => Some(Fault::timed_out(Phase::Attempt)),
+        error if error.is_builder() => Some(Fault::Unsupported),
+        _ => None,
+    }
+}
+
+#[cfg(not(feature = "reqwest"))]
+fn from_reqwest(_: Link<'_>) -> Option<Fault> {
+    None
+}
+
+/// reqwest's errors describe only the last hop; an earlier one may have been processed.
+#[cfg(feature = "reqwest")]
+fn may_follow_redirects(link: Link<'_>) -> bool {
+    link.is::<reqwest::Error>()
+}
+
+#[cfg(not(feature = "reqwest"))]
+fn may_follow_redirects(_: Link<'_>) -> bool {
+    false
+}

@@ -1,0 +1,195 @@
+//! The ways in which a call can fail.
+
+use std::fmt;
+
+/// The category of an [`Error`](crate::Error).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// No connection could be made: DNS, TCP or TLS failed.
+    Connect,
+    /// The connection broke, or the service below failed in some other way.
+    Transport,
+    /// Time ran out; [`Error::phase`](crate::Error::phase) says where.
+    Timeout,
+    /// A body broke while it was being read.
+    Body,
+    /// The request cannot be sent as it is, or the source of its body failed.
+    Request,
+    /// The dependency's circuit is open.
+    CircuitOpen,
+    /// A rate limit has no room in the time allowed.
+    RateLimited,
+    /// The concurrency limit has no room in the time allowed.
+    Overloaded,
+}
+
+impl ErrorKind {
+    /// A short `snake_case` name, as used in events and metrics.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Connect => "connect",
+            Self::Transport => "transport",
+            Self::Timeout => "timeout",
+            Self::Body => "body",
+            Self::Request => "request",
+            Self::CircuitOpen => "circuit_open",
+            Self::RateLimited => "rate_limited",
+            Self::Overloaded => "overloaded",
+        }
+    }
+}
+
+impl fmt::Display for ErrorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// The part of a call that timed out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Phase {
+    /// Waiting for the service below to become ready.
+    Ready,
+    /// Connecting, TLS included.
+    Connect,
+    /// A streamed upload stopped moving.
+    Upload,
+    /// Waiting for the response head.
+    Attempt,
+    /// The response body went silent.
+    Idle,
+    /// The whole call passed its deadline.
+    Deadline,
+}
+
+/// The finer account behind [`ErrorKind`], from which the default verdict follows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fault {
+    Unreachable,
+    Untrusted,
+    /// The connection turned the request away unread, as in a graceful shutdown.
+    Declined,
+    /// The client dropped the request from its queue when the connection closed.
+    Cancelled,
+    Interrupted,
+    Unknown,
+    NotReady,
+    /// The client below cannot send such a request.
+    Unsupported,
+    /// A layer cannot send such a request, for this reason.
+    Invalid(&'static str),
+    UploadFailed,
+    BodyBroken,
+    /// A body that we stopped reading or sending, for this reason.
+    Abandoned(&'static str),
+    TimedOut {
+        phase: Phase,
+        /// False when the caller or a local queue used up the time.
+        upstream_at_fault: bool,
+    },
+    /// The deadline passed before the request could be sent.
+    Expired,
+    CircuitOpen,
+    RateLimited(&'static str),
+    Overloaded(&'static str),
+}
+
+impl Fault {
+    pub(crate) const fn timed_out(phase: Phase) -> Self {
+        Self::TimedOut {
+            phase,
+            upstream_at_fault: !matches!(phase, Phase::Ready | Phase::Deadline),
+        }
+    }
+
+    pub(super) fn kind(self) -> ErrorKind {
+        match self {
+            Self::Unreachable | Self::Untrusted => ErrorKind::Connect,
+            Self::Declined
+            | Self::Cancelled
+            | Self::Interrupted
+            | Self::Unknown
+            | Self::NotReady => ErrorKind::Transport,
+            Self::Unsupported | Self::Invalid(_) | Self::UploadFailed => ErrorKind::Request,
+            Self::BodyBroken | Self::Abandoned(_) => ErrorKind::Body,
+            Self::TimedOut { .. } | Self::Expired => ErrorKind::Timeout,
+            Self::CircuitOpen => ErrorKind::CircuitOpen,
+            Self::RateLimited(_) => ErrorKind::RateLimited,
+            Self::Overloaded(_) => ErrorKind::Overloaded,
+        }
+    }
+
+    pub(super) fn phase(self) -> Option<Phase> {
+        match self {
+            Self::TimedOut { phase, .. } => Some(phase),
+            Self::Expired => Some(Phase::Deadline),
+            _ => None,
+        }
+    }
+
+    /// Whether the request was never handed to the client below.
+    pub(crate) fn is_local(self) -> bool {
+        matches!(
+            self,
+            Self::NotReady
+                | Self::Invalid(_)
+                | Self::TimedOut {
+                    phase: Phase::Ready,
+                    ..
+                }
+                | Self::Expired
+                | Self::CircuitOpen
+                | Self::RateLimited(_)
+                | Self::Overloaded(_)
+        )
+    }
+
+    pub(crate) fn may_have_reached_the_application(self) -> bool {
+        let never_arrived = matches!(
+            self,
+            Self::Unreachable
+                | Self::Untrusted
+                | Self::Declined
+                | Self::Cancelled
+                | Self::Unsupported
+                | Self::TimedOut {
+                    phase: Phase::Connect,
+                    ..
+                }
+        );
+        !never_arrived && !self.is_local()
+    }
+
+    pub(crate) fn describe(self) -> &'static str {
+        match self {
+            Self::Unreachable => "could not connect to the upstream",
+            Self::Untrusted => "the TLS handshake failed: the certificate or protocol was rejected",
+            Self::Declined => "the connection turned the request away unprocessed",
+            Self::Cancelled => "the connection closed before the request was sent",
+            Self::Interrupted => "the connection broke before the response arrived",
+            Self::Unknown => "the inner service failed",
+            Self::NotReady => "the inner service failed while getting ready",
+            Self::Unsupported => {
+                "the client cannot send this request; check its URL and HTTP version"
+            }
+            Self::UploadFailed => "the source of the request body failed",
+            Self::BodyBroken => "the body broke before its end",
+            Self::TimedOut { phase, .. } => match phase {
+                Phase::Ready => "timed out waiting for the inner service to be ready",
+                Phase::Connect => "timed out connecting",
+                Phase::Upload => "timed out on a stalled upload",
+                Phase::Attempt => "the attempt timed out waiting for the response head",
+                Phase::Idle => "timed out on an idle response body",
+                Phase::Deadline => "timed out at the call's deadline",
+            },
+            Self::Expired => "timed out at the call's deadline, before the request was sent",
+            Self::CircuitOpen => "the circuit is open",
+            Self::Invalid(why)
+            | Self::Abandoned(why)
+            | Self::RateLimited(why)
+            | Self::Overloaded(why) => why,
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! tonic takes the code that its caller sees from the first `Status` among an error's sources.
+
+use std::error::Error as _;
+use std::sync::Arc;
+
+use tonic::{Code, Status};
+
+use super::{Error, ErrorKind};
+
+pub(super) fn attach(mut error: Error) -> Error {
+    // A status with no cause is somebody's deliberate answer; the others are tonic's guesses.
+    let given = error
+        .0
+        .source
+        .as_ref()
+        .and_then(|source| source.downcast_ref::<Status>());
+    if given.is_some_and(|status| status.source().is_none() && status.code() != Code::Unknown) {
+        return error;
+    }
+    let code = match error.kind() {
+        ErrorKind::Timeout => Code::DeadlineExceeded,
+        ErrorKind::RateLimited | ErrorKind::Overloaded => Code::ResourceExhausted,
+        _ => Code::Unavailable,
+    };
+    if given.is_some_and(|status| status.code() == code) {
+        return error;
+    }
+    let mut status = Status::new(code, error.to_string());
+    if let Some(source) = error.0.source.take() {
+        status.set_source(Arc::from(source));
+    }
+    error.with_source(Box::new(status))
+}

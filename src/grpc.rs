@@ -1,0 +1,112 @@
+//! The few pieces of gRPC's wire format that the layers read and write.
+
+use std::time::Duration;
+
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+pub(crate) static STATUS: HeaderName = HeaderName::from_static("grpc-status");
+pub(crate) static TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
+pub(crate) static PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
+pub(crate) static PREVIOUS_ATTEMPTS: HeaderName =
+    HeaderName::from_static("grpc-previous-rpc-attempts");
+
+pub(crate) const OK: u8 = 0;
+pub(crate) const CANCELLED: u8 = 1;
+pub(crate) const UNKNOWN: u8 = 2;
+pub(crate) const DEADLINE_EXCEEDED: u8 = 4;
+pub(crate) const RESOURCE_EXHAUSTED: u8 = 8;
+pub(crate) const INTERNAL: u8 = 13;
+pub(crate) const UNAVAILABLE: u8 = 14;
+pub(crate) const DATA_LOSS: u8 = 15;
+pub(crate) const LAST_CODE: u8 = 16;
+
+/// How much earlier than ours another timer for the same `grpc-timeout` can fire, as it is rounded.
+pub(crate) const CLOCK_SLACK: Duration = Duration::from_millis(1);
+
+/// The units of `grpc-timeout` in nanoseconds, finest first.
+const UNITS: [(u8, u64); 6] = [
+    (b'n', 1),
+    (b'u', 1_000),
+    (b'm', 1_000_000),
+    (b'S', 1_000_000_000),
+    (b'M', 60_000_000_000),
+    (b'H', 3_600_000_000_000),
+];
+const MAX_TIMEOUT_VALUE: u32 = 99_999_999;
+
+#[inline]
+pub(crate) fn is_grpc(headers: &HeaderMap) -> bool {
+    has_content_type(headers, "application/grpc")
+}
+
+#[inline]
+pub(crate) fn has_content_type(headers: &HeaderMap, prefix: &str) -> bool {
+    let start = headers
+        .get(CONTENT_TYPE)
+        .and_then(|value| value.as_bytes().trim_ascii_start().get(..prefix.len()));
+    start.is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
+}
+
+/// The status in headers or trailers. One that cannot be read is UNKNOWN.
+pub(crate) fn status(headers: &HeaderMap) -> Option<u8> {
+    let code = headers
+        .get(&STATUS)?
+        .to_str()
+        .ok()
+        .and_then(|text| text.trim().parse().ok());
+    Some(code.filter(|code| *code <= LAST_CODE).unwrap_or(UNKNOWN))
+}
+
+pub(crate) fn timeout(headers: &HeaderMap) -> Option<Duration> {
+    let (unit, digits) = headers
+        .get(&TIMEOUT)?
+        .as_bytes()
+        .trim_ascii()
+        .split_last()?;
+    let (_, nanos) = UNITS.iter().find(|(name, _)| name == unit)?;
+    let value: u32 = str::from_utf8(digits).ok()?.parse().ok()?;
+    Duration::from_nanos(*nanos).checked_mul(value)
+}
+
+/// Rounds down, so that the server never believes it has more time than the caller.
+pub(crate) fn encode_timeout(left: Duration) -> HeaderValue {
+    let fits = |&(unit, nanos): &(u8, u64)| {
+        let value = u32::try_from(left.as_nanos() / u128::from(nanos)).ok()?;
+        (value <= MAX_TIMEOUT_VALUE).then_some((value, unit))
+    };
+    let (value, unit) = UNITS
+        .iter()
+        .find_map(fits)
+        .unwrap_or((MAX_TIMEOUT_VALUE, b'H'));
+    HeaderValue::try_from(format!("{value}{}", char::from(unit))).expect("digits and a letter")
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_timeout_fits_eight_digits_and_never_grows(seconds: u64, shift in 0..64u32, nanos in 0..1_000_000_000u32) {
+            let left = Duration::new(seconds >> shift, nanos);
+            let encoded = encode_timeout(left);
+            prop_assert!(encoded.len() <= 9);
+            let read = timeout(&HeaderMap::from_iter([(TIMEOUT.clone(), encoded)])).unwrap();
+            prop_assert!(read <= left);
+            prop_assert!(read.as_secs_f64() >= left.as_secs_f64().min(3e11) * 0.9999);
+        }
+
+        #[test]
+        fn any_timeout_header_is_read_without_panic(text in "[0-9+ -]{0,24}[HMSmunx]?") {
+            let headers = HeaderMap::from_iter([(TIMEOUT.clone(), text.parse().unwrap())]);
+            if timeout(&headers).is_some() {
+                prop_assert!(text.ends_with(['H', 'M', 'S', 'm', 'u', 'n']));
+            }
+        }
+    }
+}

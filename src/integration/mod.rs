@@ -1,0 +1,1 @@
+//! Edges to other crates, each behind the feature of its name.

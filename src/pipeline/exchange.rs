@@ -1,0 +1,209 @@
+//! Readies and calls the inner service, under the call's one timer.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+
+use http::{Request, Response};
+use tokio::task::coop::unconstrained;
+use tokio::time::{Instant, Sleep, sleep_until, timeout_at};
+use tower_service::Service;
+use tracing::Span;
+
+use super::call::Call;
+use super::limits::AttemptClock;
+use super::request::Outbound;
+use crate::body::{Progress, ResponseBody, Upload};
+use crate::error::{BoxError, Error, Fault, Phase};
+use crate::{clock, grpc};
+
+/// A service that the layers can wrap. It need not be `'static`.
+pub(crate) trait Inner<B>: Clone + Send {
+    type Body: http_body::Body<Error: Into<BoxError>> + Send + 'static;
+    type Error: Into<BoxError>;
+    type Future: Future<Output = Result<Response<Self::Body>, Self::Error>> + Send;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>>;
+    fn call(&mut self, request: Request<B>) -> Self::Future;
+}
+
+impl<S, B, R> Inner<B> for S
+where
+    S: Service<Request<B>, Response = Response<R>, Error: Into<BoxError>, Future: Send>
+        + Clone
+        + Send,
+    R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+{
+    type Body = R;
+    type Error = S::Error;
+    type Future = S::Future;
+
+    #[inline]
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Service::poll_ready(self, cx).map_err(Into::into)
+    }
+
+    #[inline]
+    fn call(&mut self, request: Request<B>) -> S::Future {
+        Service::call(self, request)
+    }
+}
+
+#[inline]
+pub(super) async fn become_ready<B, S: Inner<B>>(
+    service: &mut S,
+    call: &mut Call<'_>,
+) -> Result<(), Error> {
+    if call.deadline.is_some_and(|deadline| deadline <= call.now) {
+        return Err(Error::new(Fault::Expired));
+    }
+    match poll_fn(|cx| Poll::Ready(service.poll_ready(cx))).await {
+        Poll::Ready(ready) => ready.map_err(|error| Error::wrapping(Fault::NotReady, error)),
+        Poll::Pending => Box::pin(wait_until_ready(service, call)).await,
+    }
+}
+
+async fn wait_until_ready<B, S: Inner<B>>(
+    service: &mut S,
+    call: &mut Call<'_>,
+) -> Result<(), Error> {
+    // If the wait is abandoned, this instance goes with it, and so does its claim on a permit.
+    let fresh = service.clone();
+    let mut waiting = std::mem::replace(service, fresh);
+    let limit = clock::after(
+        call.now,
+        call.limits.attempt.get().unwrap_or(clock::FOREVER),
+    );
+    let limit = call.deadline.map_or(limit, |deadline| deadline.min(limit));
+    let ready = timeout_at(limit, poll_fn(|cx| waiting.poll_ready(cx))).await;
+    call.now = Instant::now();
+    match ready {
+        _ if call.deadline.is_some_and(|deadline| deadline <= call.now) => {
+            Err(Error::new(Fault::Expired))
+        }
+        Err(_) => Err(Error::new(Fault::timed_out(Phase::Ready))),
+        Ok(Err(error)) => Err(Error::wrapping(Fault::NotReady, error)),
+        Ok(Ok(())) => {
+            *service = waiting;
+            Ok(())
+        }
+    }
+}
+
+/// Sends the request on a ready service and waits for the response head.
+#[inline]
+pub(super) async fn exchange<B, S: Inner<B>>(
+    service: &mut S,
+    call: &Call<'_>,
+    request: &mut Outbound<B>,
+    span: &Span,
+) -> Result<Response<ResponseBody<S::Body>>, Error> {
+    let bytes_in_memory = request.body().len_in_memory();
+    let clock = AttemptClock {
+        limits: &call.limits,
+        call_started: call.started,
+        deadline: call.deadline,
+        sent: call.now,
+        bytes_in_memory: bytes_in_memory.unwrap_or(0),
+    };
+    let mut upload = None;
+    let mut future = pin!(span.in_scope(|| {
+        let (mut head, body) = request.take();
+        if let Some(deadline) = call.deadline.filter(|_| call.asked.grpc) {
+            head.headers
+                .insert(&grpc::TIMEOUT, grpc::encode_timeout(deadline - call.now));
+        }
+        let sent;
+        (sent, upload) = body.send();
+        service.call(Request::from_parts(head, sent))
+    }));
+    let mut timer = pin!(None);
+    poll_fn(|cx| {
+        let _entered = span.enter();
+        let error = match future.as_mut().poll(cx) {
+            Poll::Ready(Ok(response)) if !echoes_the_deadline(call, &response) => {
+                let (idle, upload) = (call.limits.idle.get(), upload.take());
+                return Poll::Ready(Ok(response.map(|body| {
+                    ResponseBody::new(body, call.asked.grpc, idle, call.deadline, upload)
+                })));
+            }
+            Poll::Ready(Ok(_)) => Error::new(clock.past_deadline(Instant::now(), false)),
+            Poll::Ready(Err(error)) => Error::from(error.into()),
+            Poll::Pending => Error::new(ready!(poll_expired(
+                &clock,
+                upload.as_ref(),
+                timer.as_mut(),
+                cx
+            ))),
+        };
+        Poll::Ready(Err(refine(error, &clock, upload.as_ref(), bytes_in_memory)))
+    })
+    .await
+}
+
+/// A gRPC server that runs out of the time we gave it may say so just before our own timer fires.
+#[inline]
+fn echoes_the_deadline<R>(call: &Call<'_>, response: &Response<R>) -> bool {
+    call.asked.grpc
+        && call.deadline.is_some_and(|deadline| {
+            grpc::status(response.headers()) == Some(grpc::CANCELLED)
+                && deadline <= Instant::now() + grpc::CLOCK_SLACK
+        })
+}
+
+/// Arms the timer only once the inner future is pending.
+#[inline]
+fn poll_expired(
+    clock: &AttemptClock<'_>,
+    upload: Option<&Upload>,
+    mut timer: Pin<&mut Option<Sleep>>,
+    cx: &mut Context<'_>,
+) -> Poll<Fault> {
+    loop {
+        let now = match timer.as_mut().as_pin_mut() {
+            // A busy inner future must not starve the timer of Tokio's task budget.
+            Some(sleep) => {
+                ready!(pin!(unconstrained(sleep)).poll(cx));
+                Instant::now()
+            }
+            None => clock.sent,
+        };
+        match clock.check(now, upload.map(Upload::progress)) {
+            Err(fault) => return Poll::Ready(fault),
+            Ok(None) => return Poll::Pending,
+            Ok(Some(next)) => timer.set(Some(sleep_until(next))),
+        }
+    }
+}
+
+/// Corrects the reading of an error with what we know about the attempt.
+#[cold]
+fn refine(
+    mut error: Error,
+    clock: &AttemptClock<'_>,
+    upload: Option<&Upload>,
+    bytes_in_memory: Option<u64>,
+) -> Error {
+    let now = Instant::now();
+    match error.fault() {
+        _ if matches!(upload.map(Upload::progress), Some(Progress::Failed)) => {
+            error.with_fault(Fault::UploadFailed)
+        }
+        // The client below keeps its own timer for `grpc-timeout`.
+        Fault::TimedOut {
+            phase: Phase::Attempt,
+            ..
+        } if clock
+            .deadline
+            .is_some_and(|deadline| deadline <= now + grpc::CLOCK_SLACK) =>
+        {
+            error.with_fault(clock.past_deadline(now, false))
+        }
+        // Its headers may have left, and with no body they are the whole request.
+        Fault::Cancelled if bytes_in_memory == Some(0) => {
+            error.report_mut().processed = true;
+            error
+        }
+        _ => error,
+    }
+}

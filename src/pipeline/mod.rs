@@ -1,0 +1,30 @@
+//! The frame that every layer runs in.
+//!
+//! A layer's logic is a [`Stage`]: an `async fn` that gets the [`Call`], the request and the
+//! [`Next`] step. Alone, a layer's next step is [`Upstream`], which talks to the inner service. The
+//! preset chains the same stages, so the whole stack shares one future, one timer and one verdict.
+
+mod call;
+mod exchange;
+mod key;
+mod limits;
+mod outcome;
+mod repeat;
+mod request;
+mod service;
+mod shared;
+mod stage;
+mod upstream;
+
+pub(crate) use call::Call;
+pub(crate) use exchange::Inner;
+pub(crate) use key::{HonouredKey, Key};
+pub(crate) use limits::{Limit, Limits};
+pub(crate) use outcome::{Outcome, Paced};
+pub(crate) use repeat::repeat_setters;
+pub(crate) use request::{Outbound, Spare};
+pub use service::{CloneService, ResponseFuture};
+pub(crate) use service::{Pipeline, Wrapped, middleware};
+pub(crate) use shared::{Naming, Shared, shared_setters};
+pub(crate) use stage::{Next, Stage, Then};
+pub(crate) use upstream::Upstream;

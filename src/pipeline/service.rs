@@ -1,0 +1,186 @@
+//! Turns a pipeline of stages into a Tower service.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use http::{Request, Response};
+
+use super::call::Call;
+use super::exchange::Inner;
+use super::outcome::Outcome;
+use super::request::Outbound;
+use super::shared::Shared;
+use crate::body::{Replay, ResponseBody};
+use crate::dependency::ServiceId;
+use crate::error::Error;
+
+type CallResult<R> = Result<Response<ResponseBody<R>>, Error>;
+
+/// All that one layer value does to a call.
+pub(crate) trait Pipeline: Send + Sync + 'static {
+    fn shared(&self) -> &Shared;
+
+    fn serve<B: Send + 'static, S: Inner<B>>(
+        &self,
+        call: &mut Call<'_>,
+        request: &mut Outbound<B>,
+        inner: &mut S,
+    ) -> impl Future<Output = Outcome<S::Body>> + Send;
+}
+
+/// A layer as applied to one service.
+#[derive(Debug)]
+pub(crate) struct Wrapped<L> {
+    layer: L,
+    service: ServiceId,
+}
+
+impl<L: Pipeline> Wrapped<L> {
+    pub(crate) fn new(layer: L) -> Arc<Self> {
+        Arc::new(Self {
+            layer,
+            service: ServiceId::next(),
+        })
+    }
+
+    /// Runs one call. The service may be borrowed.
+    #[inline]
+    pub(crate) async fn execute<B: Send + 'static, S: Inner<B>>(
+        &self,
+        request: &mut Outbound<B>,
+        inner: &mut S,
+    ) -> CallResult<S::Body> {
+        let mut call = Call::new(self.layer.shared(), self.service, request.head());
+        let outcome = self.layer.serve(&mut call, request, inner).await;
+        call.finish(outcome)
+    }
+
+    #[inline]
+    pub(crate) fn start<B, S>(
+        self: Arc<Self>,
+        request: Request<Replay<B>>,
+        mut inner: S,
+    ) -> ResponseFuture<S::Body>
+    where
+        B: Send + 'static,
+        S: Inner<B> + 'static,
+    {
+        let mut request = Outbound::new(request);
+        ResponseFuture(Box::pin(async move {
+            self.execute(&mut request, &mut inner).await
+        }))
+    }
+}
+
+/// The future of every layer's service. Nothing is sent, and no clock starts, until it is polled.
+#[must_use = "futures do nothing unless polled"]
+pub struct ResponseFuture<R>(Pin<Box<dyn Future<Output = CallResult<R>> + Send>>);
+
+impl<R> Future for ResponseFuture<R> {
+    type Output = Result<Response<ResponseBody<R>>, Error>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.0.as_mut().poll(cx)
+    }
+}
+
+impl<R> fmt::Debug for ResponseFuture<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").finish_non_exhaustive()
+    }
+}
+
+/// Defines the service of a layer that implements [`Pipeline`].
+///
+/// A layer that repeats or times the request body takes `replayed` bodies; any other takes `any`.
+macro_rules! middleware {
+    ($layer:ident => $service:ident, replayed) => {
+        $crate::pipeline::middleware!($layer => $service, [$crate::ReplayBody], B::Sent, B::into_replay);
+    };
+    ($layer:ident => $service:ident, any) => {
+        $crate::pipeline::middleware!($layer => $service, [Send + 'static], B, $crate::Replay::opaque);
+    };
+    ($layer:ident => $service:ident, [$($bound:tt)+], $sent:ty, $into_replay:expr) => {
+        #[doc = concat!("The service made by [`", stringify!($layer), "`].")]
+        ///
+        /// It is always ready: each call readies its own clone of the inner service, and waits or
+        /// is refused inside its future.
+        #[derive(Clone)]
+        pub struct $service<S> {
+            layer: std::sync::Arc<$crate::pipeline::Wrapped<$layer>>,
+            inner: S,
+        }
+
+        impl<S> $service<S> {
+            /// The inner service.
+            pub fn get_ref(&self) -> &S {
+                &self.inner
+            }
+
+            /// The inner service, mutably.
+            pub fn get_mut(&mut self) -> &mut S {
+                &mut self.inner
+            }
+
+            /// Unwraps the inner service.
+            pub fn into_inner(self) -> S {
+                self.inner
+            }
+        }
+
+        // The inner service is left out: clients print their URLs and default headers.
+        impl<S> std::fmt::Debug for $service<S> {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($service)).field("layer", &self.layer).finish_non_exhaustive()
+            }
+        }
+
+        impl<S> tower_layer::Layer<S> for $layer {
+            type Service = $service<S>;
+
+            fn layer(&self, inner: S) -> $service<S> {
+                $service { layer: $crate::pipeline::Wrapped::new(self.clone()), inner }
+            }
+        }
+
+        impl<S, B, R> tower_service::Service<http::Request<B>> for $service<S>
+        where
+            B: $($bound)+,
+            S: tower_service::Service<http::Request<$sent>, Response = http::Response<R>>,
+            S: $crate::CloneService + Send + 'static,
+            S::Error: Into<$crate::BoxError>,
+            S::Future: Send,
+            R: http_body::Body + Send + 'static,
+            R::Error: Into<$crate::BoxError>,
+        {
+            type Response = http::Response<$crate::ResponseBody<R>>;
+            type Error = $crate::Error;
+            type Future = $crate::ResponseFuture<R>;
+
+            fn poll_ready(&mut self, _: &mut std::task::Context<'_>) -> std::task::Poll<Result<(), Self::Error>> {
+                std::task::Poll::Ready(Ok(()))
+            }
+
+            #[inline]
+            fn call(&mut self, request: http::Request<B>) -> Self::Future {
+                self.layer.clone().start(request.map($into_replay), self.inner.clone())
+            }
+        }
+    };
+}
+
+pub(crate) use middleware;
+
+/// `Clone`, under a name that lets the compiler say what to do when a service is not.
+#[diagnostic::on_unimplemented(
+    message = "the inner service `{Self}` must be `Clone`",
+    label = "each call needs its own clone of this service",
+    note = "derive `Clone` for it, or put `tower::buffer::BufferLayer` between it and this layer"
+)]
+pub trait CloneService: Clone {}
+
+#[diagnostic::do_not_recommend]
+impl<S: Clone> CloneService for S {}

@@ -1,0 +1,254 @@
+//! Token buckets.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+use tokio::time::Instant;
+
+use super::rate::Rate;
+use crate::clock;
+use crate::state::{Evictable, Line, Meter};
+
+/// Timers wake a millisecond or more late, which would cap any rate at 1,000 a second. So while
+/// callers are queued, a bucket keeps the tokens of this many seconds beyond its burst...
+const CATCH_UP: f64 = 0.005;
+/// ...unless it is slower than this many a second, where lateness costs little and exactness matters.
+const CATCH_UP_ABOVE: f64 = 10.0;
+/// Seconds of rounding that are forgiven, so that a waiter woken on time is not told to wait again.
+const EPSILON: f64 = 1e-9;
+
+/// What one attempt takes from the buckets.
+#[derive(Clone, Debug)]
+pub(super) struct Charge {
+    pub(super) requests: u64,
+    pub(super) units: Vec<(Arc<str>, u64)>,
+}
+
+impl Charge {
+    #[inline]
+    pub(super) fn in_unit(&self, unit: Option<&str>) -> u64 {
+        let Some(unit) = unit else {
+            return self.requests;
+        };
+        self.units
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(unit))
+            .map_or(0, |(_, amount)| *amount)
+    }
+}
+
+#[derive(Debug)]
+struct Bucket {
+    unit: Option<Arc<str>>,
+    per_second: f64,
+    burst: f64,
+    /// The largest cost that is ever admitted.
+    largest: f64,
+    /// Negative after a cost above the burst, which is admitted from a full bucket and then owed.
+    tokens: f64,
+    at: Instant,
+    /// The costs of those waiting.
+    queued: f64,
+}
+
+impl Bucket {
+    fn new(rate: &Rate, now: Instant) -> Self {
+        let (unit, burst) = (rate.unit.clone(), rate.burst as f64);
+        let largest = rate.amount.max(rate.burst) as f64;
+        Self {
+            unit,
+            per_second: rate.per_second_f64(),
+            burst,
+            largest,
+            tokens: burst,
+            at: now,
+            queued: 0.0,
+        }
+    }
+
+    #[inline]
+    fn cost(&self, charge: &Charge) -> f64 {
+        charge.in_unit(self.unit.as_deref()) as f64
+    }
+
+    #[inline]
+    fn level(&self, now: Instant) -> f64 {
+        let catching_up = self.queued > 0.0 && self.per_second > CATCH_UP_ABOVE;
+        let room = if catching_up {
+            self.burst + CATCH_UP * self.per_second
+        } else {
+            self.burst
+        };
+        (self.tokens + (now - self.at).as_secs_f64() * self.per_second).min(room.max(self.tokens))
+    }
+
+    /// Seconds until `cost` can be paid after `ahead` has been.
+    #[inline]
+    fn wait(&self, level: f64, cost: f64, ahead: f64) -> f64 {
+        let missing = ahead + cost.min(self.burst) - level;
+        match cost {
+            _ if cost > self.largest => f64::INFINITY,
+            _ if cost == 0.0 || missing <= EPSILON * self.per_second => 0.0,
+            _ => missing / self.per_second,
+        }
+    }
+
+    #[inline]
+    fn set_level(&mut self, tokens: f64, now: Instant) {
+        (self.tokens, self.at) = (tokens, self.at.max(now));
+    }
+}
+
+/// The buckets of one key. A call goes when all of them can pay.
+#[derive(Debug)]
+pub(super) struct Buckets(SmallVec<[Bucket; 1]>);
+
+impl Buckets {
+    pub(super) fn new(rates: &[Rate], now: Instant) -> Self {
+        Self(rates.iter().map(|rate| Bucket::new(rate, now)).collect())
+    }
+
+    /// Takes new rates. What was spent stays spent, so a change grants no fresh burst.
+    pub(super) fn set_rates(&mut self, rates: &[Rate], now: Instant) {
+        let old = std::mem::replace(self, Self::new(rates, now));
+        for (new, old) in self
+            .0
+            .iter_mut()
+            .zip(&old.0)
+            .filter(|(new, old)| new.unit == old.unit)
+        {
+            (new.tokens, new.queued) = (old.level(now).min(new.burst), old.queued);
+        }
+    }
+
+    /// Takes `extra` more of a unit, or gives it back if negative.
+    pub(super) fn adjust(&mut self, unit: &str, extra: f64, now: Instant) {
+        for bucket in self.0.iter_mut().filter(|bucket| {
+            bucket
+                .unit
+                .as_ref()
+                .is_some_and(|own| own.eq_ignore_ascii_case(unit))
+        }) {
+            bucket.set_level(
+                (bucket.level(now) - extra.min(bucket.largest)).min(bucket.burst),
+                now,
+            );
+        }
+    }
+}
+
+impl Meter for Buckets {
+    type Cost = Charge;
+
+    #[inline]
+    fn take(&mut self, now: Instant, charge: &Charge) -> Result<(), Duration> {
+        let wait = self
+            .0
+            .iter()
+            .map(|bucket| bucket.wait(bucket.level(now), bucket.cost(charge), 0.0))
+            .fold(0.0, f64::max);
+        if wait > 0.0 {
+            return Err(clock::seconds(wait));
+        }
+        for bucket in &mut self.0 {
+            bucket.set_level(bucket.level(now) - bucket.cost(charge), now);
+        }
+        Ok(())
+    }
+
+    fn forecast(&self, now: Instant, charge: &Charge, ahead: usize) -> Duration {
+        let wait = |bucket: &Bucket| {
+            bucket.wait(
+                bucket.level(now),
+                bucket.cost(charge),
+                if ahead > 0 { bucket.queued } else { 0.0 },
+            )
+        };
+        clock::seconds(self.0.iter().map(wait).fold(0.0, f64::max))
+    }
+
+    fn joined(&mut self, now: Instant, charge: &Charge) {
+        for bucket in &mut self.0 {
+            // Only time spent queueing can be caught up.
+            if bucket.queued == 0.0 {
+                bucket.set_level(bucket.level(now), now);
+            }
+            bucket.queued += bucket.cost(charge);
+        }
+    }
+
+    fn left(&mut self, charge: &Charge) {
+        for bucket in &mut self.0 {
+            bucket.queued = (bucket.queued - bucket.cost(charge)).max(0.0);
+        }
+    }
+}
+
+impl Evictable for Line<Buckets> {
+    fn is_at_rest(&self, now: Instant) -> bool {
+        self.read(|buckets| {
+            buckets
+                .0
+                .iter()
+                .all(|bucket| bucket.level(now) >= bucket.burst)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn requests(requests: u64) -> Charge {
+        Charge {
+            requests,
+            units: Vec::new(),
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn no_stretch_of_time_holds_more_than_burst_plus_rate(
+            (rate, burst) in (1..200u64, 1..10u64),
+            asks in prop::collection::vec((0..50u64, 1..10u64), 0..150),
+        ) {
+            let mut now = Instant::now();
+            let mut buckets = Buckets::new(&[Rate::per_second(rate).burst(burst)], now);
+            let mut admitted = Vec::new();
+            for (gap, cost) in asks {
+                now += Duration::from_millis(gap);
+                let cost = cost.min(burst);
+                if buckets.take(now, &requests(cost)).is_ok() {
+                    admitted.push((now, cost));
+                }
+            }
+            for (index, (start, _)) in admitted.iter().enumerate() {
+                let mut spent = 0;
+                for (time, cost) in &admitted[index..] {
+                    spent += cost;
+                    prop_assert!(spent as f64 <= burst as f64 + (*time - *start).as_secs_f64() * rate as f64 + 1e-6);
+                }
+            }
+        }
+
+        #[test]
+        fn the_time_to_come_back_is_exact((rate, burst) in (10..5000u64, 1..10u64), costs in prop::collection::vec(1..10u64, 1..50)) {
+            let mut now = Instant::now();
+            let mut buckets = Buckets::new(&[Rate::per_minute(rate).burst(burst)], now);
+            for charge in costs.into_iter().map(requests) {
+                if let Err(wait) = buckets.take(now, &charge) {
+                    let margin = Duration::from_micros(1);
+                    prop_assert_eq!(buckets.forecast(now, &charge, 0), wait);
+                    prop_assert!(wait <= margin || buckets.take(now + wait - margin, &charge).is_err());
+                    now += wait + margin;
+                    prop_assert!(buckets.take(now, &charge).is_ok());
+                }
+            }
+        }
+    }
+}

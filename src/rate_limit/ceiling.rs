@@ -1,0 +1,156 @@
+//! The rates that the user set.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::request::Parts;
+use tokio::time::Instant;
+
+use super::bucket::{Buckets, Charge};
+use super::cost::Cost;
+use super::rate::Rate;
+use crate::error::Fault;
+use crate::pipeline::{Call, Next, Outbound, Outcome, Stage};
+use crate::state::{Keyed, Line, Patience, Refusal, Summarize, Summarized};
+
+pub(super) type RequestFn = Arc<dyn Fn(&Parts) -> u64 + Send + Sync>;
+
+/// Which calls share an allowance.
+#[derive(Clone)]
+pub(super) enum Sharing {
+    PerDependency,
+    All,
+    By(RequestFn),
+}
+
+#[derive(Clone)]
+pub(crate) struct Ceiling {
+    allowance: Arc<Allowance>,
+    pub(super) sharing: Sharing,
+    pub(super) cost_by: Option<RequestFn>,
+    pub(super) patience: Patience,
+}
+
+struct Allowance {
+    rates: Summarized<Vec<Rate>>,
+    lines: Keyed<Line<Buckets>>,
+}
+
+impl Summarize for Vec<Rate> {
+    fn summary(&self) -> u64 {
+        self.len() as u64
+    }
+}
+
+impl Ceiling {
+    pub(super) fn new(patience: Patience) -> Self {
+        let allowance = Allowance {
+            rates: Summarized::new(Vec::new()),
+            lines: Keyed::default(),
+        };
+        Self {
+            allowance: Arc::new(allowance),
+            sharing: Sharing::PerDependency,
+            cost_by: None,
+            patience,
+        }
+    }
+
+    /// Changes the rates for every clone, callers already waiting included.
+    pub(super) fn change_rates(&self, change: impl FnOnce(&mut Vec<Rate>)) {
+        self.allowance.rates.update(change);
+        for line in self.allowance.lines.entries() {
+            self.allowance
+                .rates
+                .update(|rates| line.update(|buckets| buckets.set_rates(rates, Instant::now())));
+        }
+    }
+
+    #[inline]
+    fn key(&self, call: &Call<'_>, head: &Parts) -> u64 {
+        match &self.sharing {
+            // Keying hostless requests by their service would multiply the rate with each `layer()`.
+            Sharing::PerDependency if !call.dependency.is_anonymous() => call.dependency.id(),
+            Sharing::PerDependency | Sharing::All => 0,
+            Sharing::By(key_of) => key_of(head),
+        }
+    }
+
+    #[inline]
+    async fn admit(&self, call: &mut Call<'_>, head: &Parts) -> Result<(), Refusal> {
+        let now = call.now;
+        let make = || {
+            Line::new(
+                self.allowance
+                    .rates
+                    .update(|rates| Buckets::new(rates, now)),
+            )
+        };
+        let line = self
+            .allowance
+            .lines
+            .get_or_insert(self.key(call, head), now, make);
+        if let Some(cost) = head.extensions.get::<Cost>() {
+            call.queue(&line, &cost.charge, &self.patience).await?;
+            cost.record_payment(&line);
+            return Ok(());
+        }
+        let requests = self.cost_by.as_ref().map_or(1, |cost_of| cost_of(head));
+        call.queue(
+            &line,
+            &Charge {
+                requests,
+                units: Vec::new(),
+            },
+            &self.patience,
+        )
+        .await
+    }
+}
+
+impl Stage for Ceiling {
+    #[inline]
+    async fn run<B: Send + 'static, N: Next<B>>(
+        &self,
+        call: &mut Call<'_>,
+        request: &mut Outbound<B>,
+        next: &mut N,
+    ) -> Outcome<N::Body> {
+        if self.allowance.rates.summary() > 0
+            && let Err(refusal) = self.admit(call, request.head()).await
+        {
+            return refuse(call, refusal);
+        }
+        next.send(call, request).await
+    }
+}
+
+#[cold]
+pub(super) fn refuse<R>(call: &Call<'_>, refusal: Refusal) -> Outcome<R> {
+    let (why, retry_after) = match refusal {
+        Refusal {
+            wait: Duration::MAX,
+            ..
+        } => (
+            "the request costs more than the rate limit allows in a whole period",
+            None,
+        ),
+        Refusal {
+            queue_full: true,
+            wait,
+        } => ("the rate limiter's queue is full", Some(wait)),
+        Refusal { wait, .. } => ("the rate limit has no room in the time allowed", Some(wait)),
+    };
+    call.refuse(Fault::RateLimited(why), retry_after)
+}
+
+impl fmt::Debug for Ceiling {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rates = self.allowance.rates.update(|rates| rates.clone());
+        f.debug_struct("Ceiling")
+            .field("rates", &rates)
+            .field("patience", &self.patience)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,167 @@
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::request::Parts;
+
+use super::ceiling::{Ceiling, Sharing};
+use super::pacing::Pacing;
+use super::rate::Rate;
+use crate::check::{self, setting};
+use crate::dependency::fingerprint;
+use crate::pipeline::{
+    Call, Inner, Next, Outbound, Outcome, Pipeline, Shared, Then, Upstream, middleware,
+    shared_setters,
+};
+use crate::state::Patience;
+
+/// Spaces calls out to a rate that you set, and slows further when the server throttles.
+///
+/// Callers wait in order. One whose wait would pass the wait limit or its deadline is refused at
+/// once, with the time to come back.
+///
+/// Clones and every service made from them share one allowance and one set of rates.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct RateLimitLayer {
+    pub(crate) pacing: Pacing,
+    pub(crate) ceiling: Ceiling,
+    pub(crate) shared: Shared,
+}
+
+impl RateLimitLayer {
+    /// Sets no rate of its own, and only follows the server's quota.
+    pub fn adaptive() -> Self {
+        let patience = Patience {
+            max_queue: 65_536,
+            max_wait: Duration::from_secs(300),
+        };
+        Self {
+            pacing: Pacing::new(patience),
+            ceiling: Ceiling::new(patience),
+            shared: Shared::default(),
+        }
+    }
+
+    /// Allows each dependency `requests` per `period`, evenly spaced.
+    ///
+    /// # Panics
+    ///
+    /// If `requests` is zero.
+    #[track_caller]
+    pub fn new(requests: u64, period: Duration) -> Self {
+        Self::adaptive().and(Rate::new(requests, period))
+    }
+
+    /// Like [`new`](Self::new), with a period of a second.
+    #[track_caller]
+    pub fn per_second(requests: u64) -> Self {
+        Self::adaptive().and(Rate::per_second(requests))
+    }
+
+    /// Like [`new`](Self::new), with a period of a minute.
+    #[track_caller]
+    pub fn per_minute(requests: u64) -> Self {
+        Self::adaptive().and(Rate::per_minute(requests))
+    }
+
+    /// Adds a limit that must hold as well.
+    pub fn and(self, rate: Rate) -> Self {
+        self.ceiling.change_rates(|rates| rates.push(rate));
+        self
+    }
+
+    /// Sets the [burst](Rate::burst) of the rate that was added last.
+    ///
+    /// # Panics
+    ///
+    /// If `burst` is zero, or no rate has been set.
+    #[track_caller]
+    pub fn burst(self, burst: u64) -> Self {
+        let burst = setting("burst", check::positive(burst));
+        let mut applied = Err("needs a rate to apply to");
+        self.ceiling.change_rates(|rates| {
+            if let Some(rate) = rates.last_mut() {
+                rate.burst = burst;
+                applied = Ok(());
+            }
+        });
+        setting("burst", applied);
+        self
+    }
+
+    /// Replaces all rates on the live limiter, for every clone and for callers already waiting.
+    pub fn set_rates(&self, rates: impl IntoIterator<Item = Rate>) {
+        let new = rates.into_iter().collect();
+        self.ceiling.change_rates(|rates| *rates = new);
+    }
+
+    /// Gives each value of `key_of` its own allowance, in place of each dependency. Only a hash
+    /// of the key is kept.
+    pub fn key_by<K: Hash>(mut self, key_of: impl Fn(&Parts) -> K + Send + Sync + 'static) -> Self {
+        self.ceiling.sharing = Sharing::By(Arc::new(move |head| fingerprint(key_of(head))));
+        self
+    }
+
+    /// Makes all calls share one allowance, whatever their dependency.
+    pub fn unkeyed(mut self) -> Self {
+        self.ceiling.sharing = Sharing::All;
+        self
+    }
+
+    /// Counts a request that has no [`Cost`](crate::Cost) as `cost_of` requests.
+    pub fn cost_by(mut self, cost_of: impl Fn(&Parts) -> u64 + Send + Sync + 'static) -> Self {
+        self.ceiling.cost_by = Some(Arc::new(cost_of));
+        self
+    }
+
+    /// Sets the longest wait in the queue, 5 minutes by default.
+    pub fn max_wait(mut self, limit: Duration) -> Self {
+        self.ceiling.patience.max_wait = limit;
+        self.pacing.patience.max_wait = limit;
+        self
+    }
+
+    /// Sets how many callers may wait for one allowance, 65,536 by default.
+    pub fn max_queue(mut self, callers: usize) -> Self {
+        self.ceiling.patience.max_queue = callers;
+        self.pacing.patience.max_queue = callers;
+        self
+    }
+
+    /// Refuses a call that would have to wait, with the time to come back.
+    pub fn fail_fast(self) -> Self {
+        self.max_wait(Duration::ZERO)
+    }
+
+    /// Sets whether the server's throttling and quota headers slow calls down. They do by default.
+    pub fn follow_server(mut self, follow: bool) -> Self {
+        self.pacing.enabled = follow;
+        self
+    }
+
+    shared_setters!();
+}
+
+impl Pipeline for RateLimitLayer {
+    fn shared(&self) -> &Shared {
+        &self.shared
+    }
+
+    async fn serve<B: Send + 'static, S: Inner<B>>(
+        &self,
+        call: &mut Call<'_>,
+        request: &mut Outbound<B>,
+        inner: &mut S,
+    ) -> Outcome<S::Body> {
+        let upstream = Upstream::new(inner, &self.shared.classifier);
+        Then(
+            &self.pacing,
+            Then(&self.ceiling, Then(&self.pacing.last_check, upstream)),
+        )
+        .send(call, request)
+        .await
+    }
+}
+
+middleware!(RateLimitLayer => RateLimit, any);

@@ -1,0 +1,25 @@
+//! Keeps calls within a rate that you set, and within the quota that the server reveals.
+//!
+//! ```
+//! use tower_steady::{Cost, Rate, RateLimitLayer};
+//!
+//! let layer = RateLimitLayer::per_minute(500)
+//!     .burst(10)
+//!     .and(Rate::per_minute(30_000).of("tokens"));
+//!
+//! let cost = Cost::of("tokens", 1_200);
+//! let request = http::Request::post("https://example.com/v1/chat").extension(cost.clone()).body(());
+//! // Once the answer says what was really used:
+//! cost.correct("tokens", 950);
+//! ```
+
+mod bucket;
+mod ceiling;
+mod cost;
+mod layer;
+mod pacing;
+mod rate;
+
+pub use cost::Cost;
+pub use layer::{RateLimit, RateLimitLayer};
+pub use rate::Rate;

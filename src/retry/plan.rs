@@ -1,0 +1,117 @@
+//! Whether a call has another retry left, and when.
+
+use std::time::Duration;
+
+use super::backoff::Backoff;
+use crate::clock;
+use crate::pipeline::Paced;
+use crate::report::StopReason;
+
+/// A delay that the server names is stretched by up to this fraction.
+const SPREAD: f64 = 0.2;
+
+#[derive(Clone, Debug)]
+pub(super) struct Rules {
+    pub(super) max_retries: u32,
+    pub(super) max_throttled_retries: u32,
+    pub(super) backoff: Backoff,
+    pub(super) max_server_delay: Duration,
+}
+
+/// A failure that is worth retrying and safe to.
+pub(super) struct Failure {
+    pub(super) server_delay: Option<Duration>,
+    pub(super) grpc: bool,
+    /// The connection turned it away unread, so a fresh connection will probably take it.
+    pub(super) turned_away: bool,
+    pub(super) paced: Option<Paced>,
+}
+
+pub(super) struct Step {
+    pub(super) wait: Duration,
+    pub(super) costs_a_token: bool,
+}
+
+/// One call's progress through the rules.
+#[derive(Default)]
+pub(super) struct Plan {
+    pub(super) retries: u32,
+    throttled_retries: u32,
+    retried_at_once: bool,
+    backoff_step: u32,
+    last_backoff: Duration,
+}
+
+impl Plan {
+    /// `draw` is a random number in `0..1`.
+    pub(super) fn next(
+        &mut self,
+        rules: &Rules,
+        failure: &Failure,
+        time_left: Duration,
+        draw: f64,
+    ) -> Result<Step, StopReason> {
+        if rules.max_retries == 0 {
+            return Err(StopReason::RetriesExhausted);
+        }
+        if failure.turned_away && !std::mem::replace(&mut self.retried_at_once, true) {
+            return Ok(Step {
+                wait: Duration::ZERO,
+                costs_a_token: false,
+            });
+        }
+        // gRPC's pushback never adds attempts.
+        let waiting_its_turn = !failure.grpc && failure.paced.is_some_and(|paced| paced.accepting);
+        if waiting_its_turn && self.throttled_retries < rules.max_throttled_retries {
+            self.throttled_retries += 1;
+        } else if self.retries < rules.max_retries {
+            self.retries += 1;
+        } else {
+            return Err(StopReason::RetriesExhausted);
+        }
+        let wait = self.wait(rules, failure, time_left, draw)?;
+        if wait >= time_left {
+            return Err(StopReason::Deadline);
+        }
+        Ok(Step {
+            wait,
+            costs_a_token: failure.paced.is_none(),
+        })
+    }
+
+    fn wait(
+        &mut self,
+        rules: &Rules,
+        failure: &Failure,
+        time_left: Duration,
+        draw: f64,
+    ) -> Result<Duration, StopReason> {
+        // A custom schedule can end the retries, so it is asked even when the server names a time.
+        self.backoff_step = self.backoff_step.saturating_add(1);
+        let backoff = rules
+            .backoff
+            .delay(self.backoff_step, self.last_backoff, draw)
+            .ok_or(StopReason::RetriesExhausted)?;
+        match failure.server_delay {
+            Some(delay) if delay > rules.max_server_delay => Err(StopReason::DelayTooLong),
+            // A pushback is exact, and starts the backoff afresh.
+            Some(delay) if failure.grpc => {
+                (self.backoff_step, self.last_backoff) = (0, Duration::ZERO);
+                Ok(delay)
+            }
+            Some(delay) if !delay.is_zero() => {
+                let spread = if rules.backoff.is_jittered() {
+                    clock::scale(delay, SPREAD)
+                } else {
+                    Duration::ZERO
+                };
+                let room = time_left.saturating_sub(delay) / 2;
+                Ok(delay.saturating_add(clock::scale(spread.min(room), draw)))
+            }
+            _ => {
+                self.last_backoff = backoff;
+                Ok(backoff)
+            }
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! The retry loop.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+
+use super::plan::{Failure, Plan, Rules};
+use crate::body::{ReadAhead, Replay};
+use crate::budget::Accounts;
+use crate::error::{BoxError, Fault, Phase};
+use crate::pipeline::{Call, Next, Outbound, Outcome, Spare, Stage};
+use crate::report::StopReason;
+use crate::telemetry::EventKind;
+use crate::{clock, grpc, jitter};
+
+/// How much of a rejected response is kept in case it turns out to be the last.
+const KEPT_BYTES: usize = 256 * 1024;
+/// It is read during the wait, but for no less and no more than this.
+const READ_TIME: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(1));
+
+#[derive(Clone, Debug)]
+pub(crate) struct Retrier {
+    pub(super) rules: Rules,
+    pub(super) accounts: Accounts,
+    pub(super) replay_cap: usize,
+}
+
+impl Stage for Retrier {
+    #[inline]
+    async fn run<B: Send + 'static, N: Next<B>>(
+        &self,
+        call: &mut Call<'_>,
+        request: &mut Outbound<B>,
+        next: &mut N,
+    ) -> Outcome<N::Body> {
+        let mut spare = Spare::of(request, self.replay_cap);
+        let outcome = next.send(call, request).await;
+        if outcome.verdict.is_success() {
+            self.accounts.record_success(call.dependency.id());
+            return outcome;
+        }
+        let mut plan = Plan::default();
+        match (
+            self.schedule(call, &outcome, spare.as_ref(), &mut plan),
+            &mut spare,
+        ) {
+            (Ok(wake), Some(spare)) => {
+                Box::pin(self.retry(call, spare, next, outcome, plan, wake)).await
+            }
+            (stop, _) => give_up(
+                call,
+                outcome,
+                stop.err().unwrap_or(StopReason::RetryDisabled),
+            ),
+        }
+    }
+}
+
+impl Retrier {
+    async fn retry<B: Send + 'static, N: Next<B>>(
+        &self,
+        call: &mut Call<'_>,
+        spare: &mut Spare<B>,
+        next: &mut N,
+        mut last: Outcome<N::Body>,
+        mut plan: Plan,
+        mut wake: Instant,
+    ) -> Outcome<N::Body> {
+        let stop = loop {
+            if !set_aside(&mut last, &mut spare.body, call, wake).await {
+                break StopReason::BodyNotReplayable;
+            }
+            if wake > call.now {
+                sleep_until(wake).await;
+            }
+            call.now = Instant::now();
+            let Some(mut request) = spare.request(call) else {
+                break StopReason::BodyNotReplayable;
+            };
+            if call.asked.grpc && plan.retries > 0 {
+                request
+                    .head_mut()
+                    .headers
+                    .insert(&grpc::PREVIOUS_ATTEMPTS, plan.retries.into());
+            }
+            let outcome = next.send(call, &mut request).await;
+            if outcome.is_refusal() {
+                let expired = outcome
+                    .result
+                    .is_err_and(|error| error.fault() == Fault::Expired);
+                break if expired {
+                    StopReason::Deadline
+                } else {
+                    StopReason::Refused
+                };
+            }
+            if outcome.verdict.is_success() {
+                self.accounts.record_success(call.dependency.id());
+                call.emit(EventKind::Recovered {
+                    attempts: call.tally.attempts,
+                });
+                return outcome;
+            }
+            last = outcome;
+            match self.schedule(call, &last, Some(spare), &mut plan) {
+                Ok(time) => wake = time,
+                Err(stop) => break stop,
+            }
+        };
+        give_up(call, last, stop)
+    }
+
+    /// When to send the next attempt, or why not to.
+    fn schedule<B, R>(
+        &self,
+        call: &mut Call<'_>,
+        outcome: &Outcome<R>,
+        spare: Option<&Spare<B>>,
+        plan: &mut Plan,
+    ) -> Result<Instant, StopReason> {
+        worthwhile_and_safe(call, outcome)?;
+        if !spare.ok_or(StopReason::RetryDisabled)?.body.is_replayable() {
+            return Err(StopReason::BodyNotReplayable);
+        }
+        let failure = Failure {
+            server_delay: outcome.verdict.delay,
+            grpc: call.asked.grpc,
+            turned_away: outcome
+                .result
+                .as_ref()
+                .is_err_and(|error| matches!(error.fault(), Fault::Declined | Fault::Cancelled)),
+            paced: outcome
+                .result
+                .as_ref()
+                .ok()
+                .and_then(|response| response.extensions().get().copied()),
+        };
+        call.now = Instant::now();
+        let time_left = call
+            .deadline
+            .map_or(Duration::MAX, |deadline| deadline - call.now);
+        let step = plan.next(&self.rules, &failure, time_left, jitter::draw())?;
+        if step.costs_a_token && !self.accounts.withdraw(call.dependency.id(), call.now) {
+            return Err(StopReason::BudgetExhausted);
+        }
+        call.emit(EventKind::Retry {
+            cause: outcome.cause(),
+            delay: step.wait,
+        });
+        Ok(clock::after(call.now, step.wait))
+    }
+}
+
+fn worthwhile_and_safe<R>(call: &Call<'_>, outcome: &Outcome<R>) -> Result<(), StopReason> {
+    use StopReason::*;
+    if outcome
+        .result
+        .as_ref()
+        .is_err_and(|error| error.phase() == Some(Phase::Deadline))
+    {
+        return Err(Deadline);
+    }
+    match outcome.report_from_below().map(|report| report.stop) {
+        // A retry layer below has had its turn; another loop here would multiply its attempts.
+        Some(stop @ (RetriesExhausted | BudgetExhausted | DelayTooLong | Deadline | Refused)) => {
+            Err(stop)
+        }
+        _ if !outcome.verdict.retry => Err(NotRetryable),
+        _ if call.repeatable || call.asked.keyed || outcome.verdict.permits_repeat() => Ok(()),
+        _ => Err(NotSafeToRepeat),
+    }
+}
+
+/// Copies a rejected response and frees its connection, then takes the request body back.
+///
+/// If the upload outgrew the replay cap meanwhile, the response stays whole and this returns false.
+async fn set_aside<B, R>(
+    outcome: &mut Outcome<R>,
+    body: &mut Replay<B>,
+    call: &Call<'_>,
+    wake: Instant,
+) -> bool
+where
+    R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+{
+    let Ok(response) = &mut outcome.result else {
+        return body.rewind();
+    };
+    let limit = wake.clamp(call.now + READ_TIME.0, call.now + READ_TIME.1);
+    let mut kept = ReadAhead::take(response.body_mut());
+    while kept.read(KEPT_BYTES, limit).await.is_some() {}
+    let rewound = body.rewind();
+    if rewound {
+        kept.let_go();
+    }
+    *response.body_mut() = kept.into_body();
+    rewound
+}
+
+fn give_up<R>(call: &mut Call<'_>, outcome: Outcome<R>, reason: StopReason) -> Outcome<R> {
+    call.stop = Some(reason);
+    call.emit(EventKind::GaveUp {
+        cause: outcome.cause(),
+        reason,
+        attempts: call.tally.attempts,
+    });
+    outcome
+}

@@ -1,0 +1,164 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::circuit_breaker::{CircuitBreakerHandle, CircuitBreakerLayer};
+use crate::dependency::Selector;
+use crate::idempotency::IdempotencyKeyLayer;
+use crate::pipeline::{Shared, repeat_setters, shared_setters};
+use crate::rate_limit::RateLimitLayer;
+use crate::retry::RetryLayer;
+use crate::telemetry::{Observer, Stats, StatsCounters};
+use crate::timeout::TimeoutLayer;
+
+/// Timeouts, retries, a circuit breaker and pacing, in the right order and with safe defaults.
+///
+/// ```
+/// use std::time::Duration;
+/// use tower_steady::{RateLimitLayer, ResilienceLayer, RetryLayer};
+///
+/// let layer = ResilienceLayer::new()
+///     .deadline(Duration::from_secs(20))
+///     .attempt_timeout(Duration::from_secs(5))
+///     .idempotency_keys()
+///     .retry(RetryLayer::new().max_retries(5))
+///     .rate_limit(RateLimitLayer::per_second(50).burst(10));
+/// ```
+///
+/// A layer that you pass in replaces the default one. Its classifiers, hooks, dependency names and
+/// repeatable requests then apply to the whole stack.
+///
+/// Clones and every service made from them share circuits, budgets, limits and counters.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ResilienceLayer {
+    pub(super) timeout: TimeoutLayer,
+    pub(super) keys: Option<IdempotencyKeyLayer>,
+    pub(super) retry: RetryLayer,
+    pub(super) breaker: CircuitBreakerLayer,
+    pub(super) rate_limit: RateLimitLayer,
+    pub(super) overrides: Vec<(Selector, ResilienceLayer)>,
+    pub(super) shared: Shared,
+    stats: Arc<StatsCounters>,
+}
+
+impl ResilienceLayer {
+    /// The default of each layer, with no idempotency keys, no deadline and no fixed rate.
+    pub fn new() -> Self {
+        let stats = Arc::<StatsCounters>::default();
+        Self {
+            timeout: TimeoutLayer::default(),
+            keys: None,
+            retry: RetryLayer::new(),
+            breaker: CircuitBreakerLayer::new(),
+            rate_limit: RateLimitLayer::adaptive(),
+            overrides: Vec::new(),
+            shared: Shared {
+                observer: Observer::counting(stats.clone()),
+                ..Shared::default()
+            },
+            stats,
+        }
+    }
+
+    /// Limits the whole call: queues, attempts, waits and the response body.
+    pub fn deadline(mut self, limit: Duration) -> Self {
+        self.timeout = self.timeout.deadline(limit);
+        self
+    }
+
+    /// Limits each attempt, until the response head; see [`TimeoutLayer::attempt_timeout`].
+    pub fn attempt_timeout(mut self, limit: Duration) -> Self {
+        self.timeout = self.timeout.attempt_timeout(limit);
+        self
+    }
+
+    /// Limits silence in the response body.
+    pub fn idle_timeout(mut self, limit: Duration) -> Self {
+        self.timeout = self.timeout.idle_timeout(limit);
+        self
+    }
+
+    /// Limits how long a streamed upload may make no progress.
+    pub fn upload_stall_timeout(mut self, limit: Duration) -> Self {
+        self.timeout = self.timeout.upload_stall_timeout(limit);
+        self
+    }
+
+    /// Says that the upstream honours `Idempotency-Key`: POST and PATCH get one, and are retried.
+    pub fn idempotency_keys(self) -> Self {
+        self.idempotency_keys_with(IdempotencyKeyLayer::new())
+    }
+
+    /// Like [`idempotency_keys`](Self::idempotency_keys), with another header name or kind of key.
+    pub fn idempotency_keys_with(mut self, layer: IdempotencyKeyLayer) -> Self {
+        self.keys = Some(layer);
+        self
+    }
+
+    /// Replaces the retry layer.
+    pub fn retry(mut self, mut layer: RetryLayer) -> Self {
+        self.shared.absorb(&mut layer.shared);
+        self.retry = layer;
+        self
+    }
+
+    /// Replaces the circuit breaker.
+    pub fn circuit_breaker(mut self, mut layer: CircuitBreakerLayer) -> Self {
+        self.shared.absorb(&mut layer.shared);
+        self.breaker = layer;
+        self
+    }
+
+    /// Replaces the rate limiter.
+    pub fn rate_limit(mut self, mut layer: RateLimitLayer) -> Self {
+        self.shared.absorb(&mut layer.shared);
+        self.rate_limit = layer;
+        self
+    }
+
+    /// Sends calls to one dependency, given by its name, origin or host, through `layer` instead.
+    ///
+    /// The dependency names, hooks and counters stay those of `self`. The last match wins.
+    ///
+    /// ```
+    /// use tower_steady::ResilienceLayer;
+    ///
+    /// let layer = ResilienceLayer::new()
+    ///     .for_dependency("api.stripe.com", ResilienceLayer::new().idempotency_keys())
+    ///     .for_dependency("api.openai.com", ResilienceLayer::llm());
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If `dependency` is empty.
+    #[track_caller]
+    pub fn for_dependency(mut self, dependency: &str, layer: Self) -> Self {
+        let dependency = crate::check::setting("dependency", crate::check::name(dependency));
+        self.overrides.push((Selector::new(dependency), layer));
+        self
+    }
+
+    repeat_setters!();
+    shared_setters!();
+
+    /// The totals so far.
+    pub fn stats(&self) -> Stats {
+        self.stats.read()
+    }
+
+    /// The handle on the circuits.
+    pub fn circuits(&self) -> CircuitBreakerHandle {
+        self.breaker.handle()
+    }
+
+    pub(super) fn timeout(mut self, layer: TimeoutLayer) -> Self {
+        self.timeout = layer;
+        self
+    }
+}
+
+impl Default for ResilienceLayer {
+    fn default() -> Self {
+        Self::new()
+    }
+}

@@ -1,0 +1,164 @@
+//! A fair, bounded queue in front of anything that admits calls.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
+
+use crate::clock;
+
+/// Decides when the call at the head of a [`Line`] may go.
+pub(crate) trait Meter {
+    type Cost: ?Sized;
+
+    /// Admits one call, or says when to ask again.
+    fn take(&mut self, now: Instant, cost: &Self::Cost) -> Result<(), Duration>;
+
+    /// How long a call would wait behind `ahead` others. Zero if that cannot be known.
+    fn forecast(&self, now: Instant, cost: &Self::Cost, ahead: usize) -> Duration;
+
+    fn joined(&mut self, _now: Instant, _cost: &Self::Cost) {}
+
+    fn left(&mut self, _cost: &Self::Cost) {}
+}
+
+/// How much queueing a layer allows.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Patience {
+    pub(crate) max_queue: usize,
+    pub(crate) max_wait: Duration,
+}
+
+/// Why a [`Line`] turned a call away, and the wait that it would have had.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Refusal {
+    pub(crate) queue_full: bool,
+    pub(crate) wait: Duration,
+}
+
+/// Only the head of the line asks the meter, and it pays as it leaves. So a cancelled waiter has
+/// nothing to give back, and the cost of a waiter does not depend on the length of the line.
+#[derive(Debug)]
+pub(crate) struct Line<M> {
+    state: Mutex<State<M>>,
+    /// Tokio's mutex is fair, so its waiters are the line and its holder the head.
+    head: tokio::sync::Mutex<()>,
+    changed: Notify,
+}
+
+#[derive(Debug)]
+struct State<M> {
+    meter: M,
+    waiting: usize,
+}
+
+impl<M: Meter> Line<M> {
+    pub(crate) fn new(meter: M) -> Self {
+        Self {
+            state: Mutex::new(State { meter, waiting: 0 }),
+            head: tokio::sync::Mutex::new(()),
+            changed: Notify::new(),
+        }
+    }
+
+    pub(crate) fn read<R>(&self, look: impl FnOnce(&M) -> R) -> R {
+        look(&self.state.lock().meter)
+    }
+
+    /// Changes the meter and has the head ask it again.
+    pub(crate) fn update<R>(&self, change: impl FnOnce(&mut M) -> R) -> R {
+        let mut state = self.state.lock();
+        let result = change(&mut state.meter);
+        let anyone_waiting = state.waiting > 0;
+        drop(state);
+        if anyone_waiting {
+            self.changed.notify_one();
+        }
+        result
+    }
+
+    /// Admits the call now (`None`), gives it a place to wait in, or refuses what cannot fit.
+    #[inline]
+    pub(crate) fn enter<'a>(
+        &'a self,
+        cost: &'a M::Cost,
+        now: Instant,
+        deadline: Option<Instant>,
+        patience: &Patience,
+    ) -> Result<Option<Place<'a, M>>, Refusal> {
+        let mut state = self.state.lock();
+        if state.waiting == 0 && state.meter.take(now, cost).is_ok() {
+            return Ok(None);
+        }
+        let limit = clock::after(now, patience.max_wait);
+        let limit = deadline.map_or(limit, |deadline| deadline.min(limit));
+        let wait = state.meter.forecast(now, cost, state.waiting);
+        let too_long = limit <= now || wait > limit - now;
+        if too_long || state.waiting >= patience.max_queue {
+            return Err(Refusal {
+                queue_full: !too_long,
+                wait,
+            });
+        }
+        state.waiting += 1;
+        state.meter.joined(now, cost);
+        Ok(Some(Place {
+            line: self,
+            cost,
+            limit,
+        }))
+    }
+}
+
+/// A place in a [`Line`], given up on drop.
+pub(crate) struct Place<'a, M: Meter> {
+    line: &'a Line<M>,
+    cost: &'a M::Cost,
+    limit: Instant,
+}
+
+impl<M: Meter> Place<'_, M> {
+    /// Waits for admission and returns its time.
+    pub(crate) async fn wait(self) -> Result<Instant, Refusal> {
+        match timeout_at(self.limit, self.reach_the_meter()).await {
+            Ok(Some(admitted)) => Ok(admitted),
+            _ => {
+                let wait = self
+                    .line
+                    .read(|meter| meter.forecast(Instant::now(), self.cost, 0));
+                Err(Refusal {
+                    queue_full: false,
+                    wait,
+                })
+            }
+        }
+    }
+
+    async fn reach_the_meter(&self) -> Option<Instant> {
+        let _head = self.line.head.lock().await;
+        loop {
+            let now = Instant::now();
+            let ask_again = {
+                let meter = &mut self.line.state.lock().meter;
+                let Err(ask_again) = meter.take(now, self.cost) else {
+                    return Some(now);
+                };
+                if clock::after(now, meter.forecast(now, self.cost, 0)) > self.limit {
+                    return None;
+                }
+                // A wait of zero would spin.
+                ask_again.max(Duration::from_nanos(1))
+            };
+            let _ = timeout_at(clock::after(now, ask_again), self.line.changed.notified()).await;
+        }
+    }
+}
+
+impl<M: Meter> Drop for Place<'_, M> {
+    fn drop(&mut self) {
+        let mut state = self.line.state.lock();
+        state.waiting -= 1;
+        state.meter.left(self.cost);
+    }
+}

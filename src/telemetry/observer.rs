@@ -1,0 +1,53 @@
+use std::sync::Arc;
+
+use super::event::{Event, EventKind};
+use super::log;
+use super::stats::StatsCounters;
+use crate::dependency::Dependency;
+
+type Hook = Arc<dyn Fn(&Event<'_>) + Send + Sync>;
+
+/// Sends each event everywhere that it should go.
+#[derive(Clone, Default)]
+pub(crate) struct Observer {
+    hook: Option<Hook>,
+    stats: Option<Arc<StatsCounters>>,
+}
+
+impl Observer {
+    pub(crate) fn counting(stats: Arc<StatsCounters>) -> Self {
+        Self {
+            hook: None,
+            stats: Some(stats),
+        }
+    }
+
+    pub(crate) fn add_hook(&mut self, hook: Hook) {
+        self.hook = Some(match self.hook.take() {
+            Some(earlier) => Arc::new(move |event| {
+                earlier(event);
+                hook(event);
+            }),
+            None => hook,
+        });
+    }
+
+    pub(crate) fn extend(&mut self, other: Self) {
+        if let Some(hook) = other.hook {
+            self.add_hook(hook);
+        }
+    }
+
+    /// Runs the user's hook, so never call it under a lock.
+    #[inline]
+    pub(crate) fn emit(&self, dependency: &Dependency, kind: EventKind) {
+        let event = Event { dependency, kind };
+        if let Some(stats) = &self.stats {
+            stats.count(kind);
+        }
+        log::write(&event);
+        if let Some(hook) = &self.hook {
+            hook(&event);
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! One span per attempt, after OpenTelemetry's conventions for HTTP clients.
+
+use http::{Method, StatusCode};
+use tracing::Span;
+use tracing::field::{Empty, display};
+
+use super::event::Cause;
+use crate::dependency::{Dependency, Origin};
+
+const KNOWN_METHODS: [&str; 10] = [
+    "GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS", "QUERY", "TRACE", "CONNECT",
+];
+
+/// `url.full` holds only the origin, since paths and queries carry secrets.
+#[inline]
+pub(crate) fn attempt_span(dependency: &Dependency, method: &Method, resend_count: u32) -> Span {
+    let known = || {
+        KNOWN_METHODS
+            .into_iter()
+            .find(|known| *known == method.as_str())
+    };
+    let uri = dependency.uri();
+    let default_port = || {
+        uri.host().map(|_| {
+            if uri.scheme_str() == Some("https") {
+                443
+            } else {
+                80
+            }
+        })
+    };
+    tracing::info_span!(
+        target: "tower_steady",
+        "attempt",
+        otel.name = known().unwrap_or("HTTP"),
+        otel.kind = "client",
+        otel.status_code = Empty,
+        dependency = %dependency,
+        http.request.method = known().unwrap_or("_OTHER"),
+        http.request.resend_count = (resend_count > 0).then_some(i64::from(resend_count)),
+        http.response.status_code = Empty,
+        server.address = uri.host(),
+        server.port = uri.port_u16().or_else(default_port).map(i64::from),
+        url.full = Origin::of(uri).map(display),
+        "error.type" = Empty,
+    )
+}
+
+pub(crate) fn record_result(span: &Span, status: Option<StatusCode>, failure: Option<Cause>) {
+    if let Some(status) = status {
+        span.record("http.response.status_code", i64::from(status.as_u16()));
+    }
+    if let Some(cause) = failure {
+        span.record("error.type", display(cause))
+            .record("otel.status_code", "ERROR");
+    }
+}

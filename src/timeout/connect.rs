@@ -1,0 +1,96 @@
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use pin_project::pin_project;
+use tower_layer::Layer;
+use tower_service::Service;
+
+use crate::error::{BoxError, Error, Fault, Phase};
+
+/// Limits the time that a connector takes. Wrap the outermost one, so that TLS is included.
+///
+/// The request never left, so the layers above the client retry it whatever its method.
+///
+/// ```
+/// use std::time::Duration;
+/// use hyper_util::client::legacy::{Client, connect::HttpConnector};
+/// use hyper_util::rt::TokioExecutor;
+/// use tower::Layer;
+/// use tower_steady::{Body, ConnectTimeoutLayer};
+///
+/// let connector = ConnectTimeoutLayer::new(Duration::from_secs(3)).layer(HttpConnector::new());
+/// let client = Client::builder(TokioExecutor::new()).build::<_, Body>(connector);
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct ConnectTimeoutLayer {
+    limit: Duration,
+}
+
+impl ConnectTimeoutLayer {
+    /// Gives each connection `limit` to be made.
+    pub fn new(limit: Duration) -> Self {
+        Self { limit }
+    }
+}
+
+impl<C> Layer<C> for ConnectTimeoutLayer {
+    type Service = ConnectTimeout<C>;
+
+    fn layer(&self, connector: C) -> ConnectTimeout<C> {
+        ConnectTimeout {
+            connector,
+            limit: self.limit,
+        }
+    }
+}
+
+/// The connector made by [`ConnectTimeoutLayer`].
+#[derive(Clone, Debug)]
+pub struct ConnectTimeout<C> {
+    connector: C,
+    limit: Duration,
+}
+
+// Errors stay boxed, so that the connector's own are passed on as they are.
+impl<C, Target> Service<Target> for ConnectTimeout<C>
+where
+    C: Service<Target>,
+    C::Error: Into<BoxError>,
+{
+    type Response = C::Response;
+    type Error = BoxError;
+    type Future = ConnectFuture<C::Future>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        self.connector.poll_ready(cx).map_err(Into::into)
+    }
+
+    fn call(&mut self, target: Target) -> Self::Future {
+        ConnectFuture(tokio::time::timeout(
+            self.limit,
+            self.connector.call(target),
+        ))
+    }
+}
+
+/// The future of [`ConnectTimeout`].
+#[pin_project]
+#[derive(Debug)]
+pub struct ConnectFuture<F>(#[pin] tokio::time::Timeout<F>);
+
+impl<F, T, E> Future for ConnectFuture<F>
+where
+    F: Future<Output = Result<T, E>>,
+    E: Into<BoxError>,
+{
+    type Output = Result<T, BoxError>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.project().0.poll(cx).map(|connected| match connected {
+            Ok(connected) => connected.map_err(Into::into),
+            Err(_) => Err(Error::new(Fault::timed_out(Phase::Connect)).into()),
+        })
+    }
+}

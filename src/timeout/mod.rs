@@ -1,0 +1,19 @@
+//! Limits on each phase of a call, and on the whole of it.
+//!
+//! ```
+//! use std::time::Duration;
+//! use tower_steady::TimeoutLayer;
+//!
+//! let layer = TimeoutLayer::new(Duration::from_secs(5)) // each attempt, until the response head
+//!     .idle_timeout(Duration::from_secs(30)); // silence inside the response body
+//! ```
+//!
+//! A limit that you set is exact. A default one leaves alone what is moving or may rightly be
+//! quiet: it grows by a second for each 64 KiB of request body that the client holds, and gRPC
+//! streams have no idle or stall limit, nor an attempt limit when the call has a deadline.
+
+mod connect;
+mod layer;
+
+pub use connect::{ConnectFuture, ConnectTimeout, ConnectTimeoutLayer};
+pub use layer::{Timeout, TimeoutLayer};
