@@ -2,11 +2,12 @@
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use tower::Layer;
 
 use crate::message::Client;
 use crate::peers::seatbelt::Seatbelt;
 use crate::peers::{by_hand, resilience};
-use crate::scenario::{ATTEMPT_TIMEOUT, Run, Scenario, Upstream};
+use crate::scenario::{ATTEMPT_TIMEOUT, Run, Scenario, Upstream, preset};
 
 /// The clock that a client's timers and breaker follow.
 #[derive(Clone, Copy, PartialEq)]
@@ -33,6 +34,9 @@ impl Entrant {
 
 pub fn entrants() -> Vec<Entrant> {
     vec![
+        Entrant::new("tower-steady", Clock::Tokio, |upstream| {
+            preset(1).layer(upstream)
+        }),
         Entrant::new("tower", Clock::Tokio, tower),
         Entrant::new("tower-resilience", Clock::System, tower_resilience),
         Entrant::new("seatbelt", Clock::System, seatbelt),

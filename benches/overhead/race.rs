@@ -15,9 +15,19 @@ pub struct Race {
 
 /// One contender may cost at most this share of the cheapest of some others.
 pub struct Target {
-    pub of: &'static str,
-    pub against: &'static [&'static str],
-    pub at_most: f64,
+    of: &'static str,
+    at_most: f64,
+    against: Vec<&'static str>,
+}
+
+impl Target {
+    pub fn new(of: &'static str, at_most: f64, against: &[&'static str]) -> Self {
+        Self {
+            of,
+            at_most,
+            against: against.to_vec(),
+        }
+    }
 }
 
 impl Race {
@@ -55,8 +65,11 @@ impl Race {
                 against,
                 at_most,
             } = target;
-            let best = if against.len() > 1 { "best of " } else { "" };
-            let label = format!("{of} / {best}{} (target {at_most}x)", against.join(", "));
+            let against = match against[..] {
+                [only] => only,
+                _ => "fastest library",
+            };
+            let label = format!("{of} / {against} (target {at_most}x)");
             table.row(
                 &label,
                 columns.iter().map(|column| self.ratio(target, column)),

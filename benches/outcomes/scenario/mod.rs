@@ -13,10 +13,18 @@ pub use upstream::{Fault, Upstream};
 
 use std::time::Duration;
 
+use tower_steady::ResilienceLayer;
+
 use crate::message::Client;
 
 /// The one setting that every client is given.
 pub const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// The one configuration that has to meet every target. It also seeds this thread's jitter.
+pub fn preset(seed: u64) -> ResilienceLayer {
+    tower_steady::testing::seed_jitter(seed);
+    ResilienceLayer::new().attempt_timeout(ATTEMPT_TIMEOUT)
+}
 
 #[derive(Clone, Debug)]
 pub struct Scenario {

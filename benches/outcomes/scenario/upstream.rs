@@ -58,7 +58,8 @@ struct State {
 
 impl Upstream {
     pub(super) fn new(fault: Fault, seed: u64) -> Self {
-        let random = SeedableRng::seed_from_u64(seed);
+        // Inverted, so that the faults do not follow jitter that was given the same seed.
+        let random = SeedableRng::seed_from_u64(!seed);
         let state = State {
             fault,
             random,
