@@ -1,0 +1,3 @@
+//! tonic's request body and results.
+
+mod body;

@@ -1,0 +1,4 @@
+//! Generated tonic clients over real sockets.
+
+#[path = "../support/shop/mod.rs"]
+mod shop;
