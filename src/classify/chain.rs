@@ -4,6 +4,7 @@ use http::Response;
 use tokio::time::Instant;
 
 use super::default::{self, GrpcCodes};
+use super::github;
 use super::traits::{ClassifyError, ClassifyResponse, LookAhead};
 use super::verdict::Verdict;
 use super::view::{Asked, ResponseView};
@@ -31,6 +32,7 @@ impl Classifier {
         self.responses
             .iter()
             .filter_map(|classifier| classifier.look_ahead(response))
+            .chain(github::look_ahead(response))
             .reduce(LookAhead::widest)
     }
 

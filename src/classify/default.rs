@@ -5,6 +5,7 @@ use std::time::Duration;
 use http::{HeaderMap, StatusCode};
 
 use super::delay::server_delay;
+use super::github;
 use super::verdict::{Health, Verdict};
 use super::view::ResponseView;
 use crate::body::BodyEnd;
@@ -54,15 +55,16 @@ fn http_error(response: &ResponseView<'_>) -> Verdict {
         500.. => Verdict::permanent().with_health(Health::Failure),
         _ => Verdict::permanent(),
     };
-    let verdict = match should_retry(response.headers()) {
+    let delay = server_delay(response.headers());
+    let by_status = github::throttling(response, delay).unwrap_or(by_status.with_delay(delay));
+    match should_retry(response.headers()) {
         Some(retry) => Verdict {
             retry,
             invited: retry,
             ..by_status
         },
         None => by_status,
-    };
-    verdict.with_delay(server_delay(response.headers()))
+    }
 }
 
 /// The server's own ruling. If it says both, the safe one holds.

@@ -43,7 +43,7 @@ pub(super) fn server_delay(headers: &HeaderMap) -> Option<Duration> {
         })
 }
 
-fn text(value: &HeaderValue) -> Option<&str> {
+pub(super) fn text(value: &HeaderValue) -> Option<&str> {
     Some(value.to_str().ok()?.trim())
 }
 
@@ -61,7 +61,7 @@ fn number(text: &str, unit: f64) -> Option<Duration> {
 }
 
 /// Measures from the server's own `Date`, since our clock may differ from its.
-fn until(date: Timestamp, headers: &HeaderMap) -> Option<Duration> {
+pub(super) fn until(date: Timestamp, headers: &HeaderMap) -> Option<Duration> {
     let now = headers
         .get(DATE)
         .and_then(text)

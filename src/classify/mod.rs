@@ -18,6 +18,7 @@
 mod chain;
 mod default;
 mod delay;
+pub(crate) mod github;
 mod traits;
 mod verdict;
 mod view;

@@ -31,6 +31,8 @@ pub(crate) struct Call<'a> {
     /// The last reading of the clock, renewed after every wait. Once an attempt has been made, it is
     /// the time at which that attempt was sent.
     pub(crate) now: Instant,
+    /// When the latest attempt passed the server's quota, which is before any other queue.
+    pub(crate) paced_at: Instant,
     pub(crate) deadline: Option<Instant>,
     pub(crate) limits: Limits,
     pub(crate) tally: Tally,
@@ -70,6 +72,7 @@ impl<'a> Call<'a> {
             key: key.map(|honoured| honoured.key.clone()),
             started: now,
             now,
+            paced_at: now,
             deadline: clock::earliest(
                 head.extensions.get().copied().map(Deadline::instant),
                 grpc_deadline,

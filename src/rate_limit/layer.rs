@@ -2,8 +2,10 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::HeaderMap;
 use http::request::Parts;
 
+use super::advertised::Quota;
 use super::ceiling::{Ceiling, Sharing};
 use super::pacing::Pacing;
 use super::rate::Rate;
@@ -136,7 +138,41 @@ impl RateLimitLayer {
 
     /// Sets whether the server's throttling and quota headers slow calls down. They do by default.
     pub fn follow_server(mut self, follow: bool) -> Self {
-        self.pacing.enabled = follow;
+        self.pacing.last_check.enabled = follow;
+        self
+    }
+
+    /// Splits the server's quota further than by dependency and credential: by model or route, or
+    /// by a credential that is not recognised. Only a hash of the key is kept.
+    pub fn quota_by<K: Hash>(
+        mut self,
+        key_of: impl Fn(&Parts) -> K + Send + Sync + 'static,
+    ) -> Self {
+        self.pacing.last_check.quota_by = Some(Arc::new(move |head| fingerprint(key_of(head))));
+        self
+    }
+
+    /// Follows a quota that is advertised in headers this crate does not know. `read` is called
+    /// for every response. Add it once for each quota.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use tower_steady::rate_limit::{Quota, RateLimitLayer};
+    ///
+    /// // Shopify sends "used/size", and frees two calls a second.
+    /// let layer = RateLimitLayer::adaptive().quota_format(|headers| {
+    ///     let text = headers.get("x-shopify-shop-api-call-limit")?.to_str().ok()?;
+    ///     let (used, size) = text.split_once('/')?;
+    ///     let (used, size): (u32, u64) = (used.parse().ok()?, size.parse().ok()?);
+    ///     let quota = Quota::new(size.saturating_sub(used.into()), Duration::from_millis(500) * used);
+    ///     Some(quota.limit(size).refills_steadily())
+    /// });
+    /// ```
+    pub fn quota_format(
+        mut self,
+        read: impl Fn(&HeaderMap) -> Option<Quota> + Send + Sync + 'static,
+    ) -> Self {
+        self.pacing.last_check.formats.add(Arc::new(read));
         self
     }
 

@@ -13,13 +13,18 @@
 //! cost.correct("tokens", 950);
 //! ```
 
+mod account;
+mod advertised;
 mod bucket;
 mod ceiling;
 mod cost;
+mod lane;
 mod layer;
+mod pacer;
 mod pacing;
 mod rate;
 
+pub use advertised::Quota;
 pub use cost::Cost;
 pub use layer::{RateLimit, RateLimitLayer};
 pub use rate::Rate;

@@ -1,79 +1,80 @@
 //! Obeys what the server says about its quota.
 
+use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use http::header::AUTHORIZATION;
 use http::request::Parts;
-use tokio::time::Instant;
+use jiff::Timestamp;
 
-use super::ceiling::refuse;
-use crate::classify::Health;
+use super::account::{Account, credential};
+use super::advertised::Formats;
+use super::ceiling::RequestFn;
+use super::lane::Ticket;
+use crate::classify::{Health, github};
 use crate::clock;
 use crate::dependency::fingerprint;
 use crate::error::{Error, Fault};
 use crate::pipeline::{Call, Next, Outbound, Outcome, Paced, Stage};
-use crate::state::{Evictable, Keyed, Line, Meter, Patience};
+use crate::state::{Keyed, Patience};
 use crate::telemetry::EventKind;
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(120);
-const HELD_BACK: Fault = Fault::RateLimited("the server paused this quota");
-
-#[derive(Debug)]
-struct Pause(Instant);
-
-impl Meter for Pause {
-    type Cost = ();
-
-    fn take(&mut self, now: Instant, _: &()) -> Result<(), Duration> {
-        if now >= self.0 {
-            Ok(())
-        } else {
-            Err(self.0 - now)
-        }
-    }
-
-    fn forecast(&self, now: Instant, _: &(), _: usize) -> Duration {
-        self.0 - now
-    }
-}
-
-impl Evictable for Line<Pause> {
-    fn is_at_rest(&self, now: Instant) -> bool {
-        self.read(|pause| pause.0 <= now)
-    }
-}
+const HELD_BACK: Fault = Fault::RateLimited("the server's quota ran out meanwhile");
+const NO_ROOM: Fault = Fault::RateLimited("the server's quota has no room in the time allowed");
+const QUEUE_FULL: Fault = Fault::RateLimited("the queue for the server's quota is full");
 
 /// Goes before any other queue, so that one credential's wait holds up nobody else.
 #[derive(Clone, Debug)]
 pub(crate) struct Pacing {
-    pub(super) enabled: bool,
     pub(super) patience: Patience,
     pub(crate) last_check: LastCheck,
 }
 
-/// Goes after every queue, and sends back a call whose quota was paused while it waited there.
-#[derive(Clone, Debug, Default)]
+/// Goes after every queue. It sends back a call whose quota ran out while it waited there, and
+/// learns from the answers to the rest.
+#[derive(Clone)]
 pub(crate) struct LastCheck {
-    quotas: Arc<Keyed<Line<Pause>>>,
+    pub(super) enabled: bool,
+    pub(super) formats: Formats,
+    pub(super) quota_by: Option<RequestFn>,
+    shared: Arc<Accounts>,
 }
 
-fn quota_key(call: &Call<'_>, head: &Parts) -> u64 {
-    fingerprint((
-        call.dependency.id(),
-        head.headers
-            .get(AUTHORIZATION)
-            .map(|value| value.as_bytes()),
-    ))
+#[derive(Default)]
+struct Accounts {
+    by_key: Keyed<Account>,
+    /// Until some server has spoken of its quota, calls need not look for a queue.
+    any_paced: AtomicBool,
 }
 
 impl Pacing {
     pub(super) fn new(patience: Patience) -> Self {
-        Self {
+        let last_check = LastCheck {
             enabled: true,
+            formats: Formats::default(),
+            quota_by: None,
+            shared: Arc::default(),
+        };
+        Self {
             patience,
-            last_check: LastCheck::default(),
+            last_check,
         }
+    }
+
+    async fn wait_for_turn<R>(&self, call: &mut Call<'_>, head: &Parts) -> Option<Outcome<R>> {
+        let account = self
+            .last_check
+            .shared
+            .by_key
+            .get(self.last_check.key(call, head))?;
+        let line = account.lane(head.uri.path()).line_if_paced()?;
+        let refusal = call.queue(line, &(), &self.patience).await.err()?;
+        let fault = if refusal.queue_full {
+            QUEUE_FULL
+        } else {
+            NO_ROOM
+        };
+        Some(call.refuse(fault, Some(refusal.wait.min(clock::FOREVER))))
     }
 }
 
@@ -85,37 +86,65 @@ impl Stage for Pacing {
         request: &mut Outbound<B>,
         next: &mut N,
     ) -> Outcome<N::Body> {
-        let key = quota_key(call, request.head());
-        let quotas = &self.last_check.quotas;
-        let mut outcome = loop {
-            if let Some(line) = quotas.get(key)
-                && let Err(refusal) = call.queue(&line, &(), &self.patience).await
+        loop {
+            if self.last_check.shared.any_paced.load(Ordering::Relaxed)
+                && self.last_check.enabled
+                && let Some(refusal) = self.wait_for_turn(call, request.head()).await
             {
-                return refuse(call, refusal);
+                return refusal;
             }
+            call.paced_at = call.now;
             let outcome = next.send(call, request).await;
-            if !(request.is_unsent()
-                && outcome
-                    .result
-                    .as_ref()
-                    .is_err_and(|error| error.fault() == HELD_BACK))
-            {
-                break outcome;
+            let held_back = outcome
+                .result
+                .as_ref()
+                .is_err_and(|error| error.fault() == HELD_BACK);
+            if !(held_back && request.is_unsent()) {
+                return outcome;
             }
-        };
-        if self.enabled
-            && outcome.verdict.health == Health::Throttled
-            && let Ok(response) = &mut outcome.result
-        {
-            let (now, delay) = (Instant::now(), outcome.verdict.delay);
-            call.emit(EventKind::Throttled { delay });
-            let until = clock::after(now, delay.unwrap_or_default().min(LONGEST_PAUSE));
-            quotas
-                .get_or_insert(key, now, || Line::new(Pause(now)))
-                .update(|pause| pause.0 = pause.0.max(until));
-            response.extensions_mut().insert(Paced { accepting: false });
         }
-        outcome
+    }
+}
+
+impl LastCheck {
+    #[inline]
+    fn key(&self, call: &Call<'_>, head: &Parts) -> u64 {
+        let part = self.quota_by.as_ref().map_or(0, |key_of| key_of(head));
+        fingerprint((call.dependency.id(), credential(head), part))
+    }
+
+    #[inline(never)]
+    fn learn<R>(
+        &self,
+        call: &Call<'_>,
+        account: &Account,
+        ticket: Ticket<'_>,
+        outcome: &mut Outcome<R>,
+    ) {
+        let Ok(response) = &mut outcome.result else {
+            return;
+        };
+        let throttled = outcome.verdict.health == Health::Throttled;
+        let delay = outcome.verdict.delay.filter(|_| throttled);
+        if throttled {
+            call.emit(EventKind::Throttled { delay });
+        }
+        let quotas = self.formats.read(response.headers(), Timestamp::now());
+        if (throttled || !quotas.is_empty()) && !self.shared.any_paced.load(Ordering::Relaxed) {
+            self.shared.any_paced.store(true, Ordering::Relaxed);
+        }
+        let resource = github::resource(response.headers());
+        let Some(ticket) = account.reassign(ticket, call.dependency.uri().path(), resource) else {
+            return;
+        };
+        let accepting = ticket.settle(call, throttled, delay, &quotas);
+        if throttled {
+            response.extensions_mut().insert(Paced { accepting });
+        }
+        // A delay that no spent quota explains is a secondary limit, which all resources share.
+        if let Some(delay) = delay.filter(|_| quotas.iter().all(|quota| quota.remaining > 0)) {
+            account.pause_every_resource(delay);
+        }
     }
 }
 
@@ -127,15 +156,35 @@ impl Stage for LastCheck {
         request: &mut Outbound<B>,
         next: &mut N,
     ) -> Outcome<N::Body> {
-        let waited = call.now != call.started;
-        if waited
-            && self
-                .quotas
-                .get(quota_key(call, request.head()))
-                .is_some_and(|line| !line.is_at_rest(call.now))
-        {
+        if !self.enabled {
+            return next.send(call, request).await;
+        }
+        let account = self.shared.by_key.get_or_insert(
+            self.key(call, request.head()),
+            call.now,
+            Account::default,
+        );
+        let lane = account.lane(request.head().uri.path());
+        if call.now != call.paced_at && !lane.still_admits(call.paced_at, call.now) {
             return Outcome::refused(Error::new(HELD_BACK));
         }
-        next.send(call, request).await
+        let ticket = lane.ticket(call.tally.attempts);
+        let mut outcome = next.send(call, request).await;
+        if let Ok(response) = &outcome.result
+            && (outcome.verdict.health == Health::Throttled
+                || !lane.is_open()
+                || self.formats.may_apply(response.headers()))
+        {
+            self.learn(call, &account, ticket, &mut outcome);
+        }
+        outcome
+    }
+}
+
+impl fmt::Debug for LastCheck {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LastCheck")
+            .field("enabled", &self.enabled)
+            .finish_non_exhaustive()
     }
 }

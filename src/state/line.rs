@@ -18,6 +18,11 @@ pub(crate) trait Meter {
     /// How long a call would wait behind `ahead` others. Zero if that cannot be known.
     fn forecast(&self, now: Instant, cost: &Self::Cost, ahead: usize) -> Duration;
 
+    /// Whether calls are to be refused, however long they are willing to wait.
+    fn is_closed(&self, _now: Instant) -> bool {
+        false
+    }
+
     fn joined(&mut self, _now: Instant, _cost: &Self::Cost) {}
 
     fn left(&mut self, _cost: &Self::Cost) {}
@@ -94,7 +99,7 @@ impl<M: Meter> Line<M> {
         let limit = clock::after(now, patience.max_wait);
         let limit = deadline.map_or(limit, |deadline| deadline.min(limit));
         let wait = state.meter.forecast(now, cost, state.waiting);
-        let too_long = limit <= now || wait > limit - now;
+        let too_long = limit <= now || wait > limit - now || state.meter.is_closed(now);
         if too_long || state.waiting >= patience.max_queue {
             return Err(Refusal {
                 queue_full: !too_long,
@@ -144,7 +149,9 @@ impl<M: Meter> Place<'_, M> {
                 let Err(ask_again) = meter.take(now, self.cost) else {
                     return Some(now);
                 };
-                if clock::after(now, meter.forecast(now, self.cost, 0)) > self.limit {
+                if clock::after(now, meter.forecast(now, self.cost, 0)) > self.limit
+                    || meter.is_closed(now)
+                {
                     return None;
                 }
                 // A wait of zero would spin.

@@ -1,0 +1,58 @@
+//! GitHub throttles with 403 as well as 429, and does not always send `Retry-After`.
+
+use std::time::Duration;
+
+use http::{HeaderMap, StatusCode};
+use jiff::Timestamp;
+
+use super::delay::{text, until};
+use super::traits::LookAhead;
+use super::verdict::Verdict;
+use super::view::ResponseView;
+
+/// What GitHub asks of a client that meets a secondary limit and is told no time.
+const SECONDARY_WAIT: Duration = Duration::from_secs(60);
+
+/// The name of the quota that the request counted against.
+pub(crate) fn resource(headers: &HeaderMap) -> Option<&[u8]> {
+    headers
+        .get("x-ratelimit-resource")
+        .map(|name| name.as_bytes().trim_ascii())
+}
+
+#[inline]
+fn may_be_throttling(response: &ResponseView<'_>) -> bool {
+    let headers = response.headers();
+    matches!(
+        response.status(),
+        StatusCode::FORBIDDEN | StatusCode::TOO_MANY_REQUESTS
+    ) && (resource(headers).is_some() || headers.contains_key("x-github-request-id"))
+}
+
+/// A secondary limit may show only in the body.
+#[inline]
+pub(super) fn look_ahead(response: &ResponseView<'_>) -> Option<LookAhead> {
+    may_be_throttling(response).then_some(LookAhead::ERROR_BODY)
+}
+
+pub(super) fn throttling(response: &ResponseView<'_>, named: Option<Duration>) -> Option<Verdict> {
+    if !may_be_throttling(response) {
+        return None;
+    }
+    let headers = response.headers();
+    let number = |name| text(headers.get(name)?)?.parse::<i64>().ok();
+    let delay = if named.is_some() {
+        named
+    } else if number("x-ratelimit-remaining") == Some(0) {
+        number("x-ratelimit-reset")
+            .and_then(|reset| until(Timestamp::from_second(reset).ok()?, headers))
+    } else if String::from_utf8_lossy(response.body_start())
+        .to_lowercase()
+        .contains("secondary rate limit")
+    {
+        Some(SECONDARY_WAIT)
+    } else {
+        return None;
+    };
+    Some(Verdict::throttled().with_delay(delay))
+}

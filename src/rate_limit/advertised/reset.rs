@@ -1,0 +1,68 @@
+//! The many ways of saying when a quota resets. A header's name does not tell which it uses.
+
+use std::time::Duration;
+
+use http::HeaderMap;
+use http::header::DATE;
+use jiff::{SignedDuration, Timestamp};
+
+use super::{number, text};
+use crate::classify::http_date;
+use crate::clock;
+
+/// No window is this many seconds long, and every clock is past it: September 2001.
+const EPOCH_SECONDS: f64 = 1e9;
+const EPOCH_MILLISECONDS: f64 = 1e12;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Reset {
+    /// `30` or `1.5`, read as seconds.
+    Number(Duration),
+    /// `6m0s` or `12ms`.
+    After(Duration),
+    /// Unix time in seconds or milliseconds, RFC 3339, or an HTTP date.
+    At(Timestamp),
+}
+
+impl Reset {
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        let Some(number) = number(text) else {
+            let after = text
+                .parse()
+                .ok()
+                .and_then(|after: SignedDuration| after.try_into().ok());
+            return after
+                .map(Self::After)
+                .or_else(|| text.parse().ok().or_else(|| http_date(text)).map(Self::At));
+        };
+        if number < EPOCH_SECONDS {
+            return Some(Self::Number(clock::seconds(number)));
+        }
+        let milliseconds = if number < EPOCH_MILLISECONDS {
+            number * 1000.0
+        } else {
+            number
+        };
+        Timestamp::from_millisecond(milliseconds.round() as i64)
+            .ok()
+            .map(Self::At)
+    }
+
+    pub(super) fn time_left(self, headers: &HeaderMap, now: Timestamp) -> Duration {
+        match self {
+            Self::Number(after) | Self::After(after) => after,
+            Self::At(time) => time
+                .duration_since(server_time(headers, now))
+                .try_into()
+                .unwrap_or_default(),
+        }
+    }
+}
+
+/// The server's `Date` is right where our clock is not, but has no fractions. So our clock is used
+/// when it shows the same second.
+fn server_time(headers: &HeaderMap, now: Timestamp) -> Timestamp {
+    let date = headers.get(DATE).and_then(text).and_then(http_date);
+    date.filter(|date| date.as_second() != now.as_second())
+        .unwrap_or(now)
+}

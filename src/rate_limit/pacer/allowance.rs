@@ -1,0 +1,210 @@
+//! A local copy of one advertised quota.
+//!
+//! Each answer says how much was left. Less the calls sent since, that much may go at once, so
+//! plenty of quota slows nobody. When it is spent, calls wait for it to come back.
+
+use super::countdown::Countdown;
+use super::{LONGEST_PAUSE, Quota, Trip};
+
+/// How long after its reset a quota that is no longer advertised still holds.
+const MEMORY: f64 = 60.0;
+/// Calls sent this close together can reach the server in either order.
+const OVERTAKING: f64 = 0.25;
+/// The weight of each call in the average cost of a call.
+const COST_WEIGHT: f64 = 0.1;
+
+#[derive(Debug)]
+pub(super) struct Allowance {
+    id: u64,
+    countdown: Countdown,
+    /// The first call that left after this quota was known.
+    first_admitted: u64,
+    /// The latest call to be answered, and what it was told is left.
+    newest: Trip,
+    remaining: f64,
+    limit: f64,
+    /// The longest reset seen, which is the best guess at the window.
+    window: f64,
+    /// What may be spent, as of `refill_from`.
+    level: f64,
+    refill_from: f64,
+    refill_rate: f64,
+    /// When the server said that it would reset. `refill_from` is sooner if that is far off.
+    reset_at: f64,
+    /// Whether a reset is still to come. It brings room for one call at least.
+    awaits_reset: bool,
+    /// Cleared when a server that claims to refill steadily turns out not to.
+    trusts_refill: bool,
+    /// What a call costs, once that is known.
+    cost: Option<f64>,
+}
+
+impl Allowance {
+    pub(super) fn new(quota: &Quota, trip: Trip) -> Self {
+        Self {
+            id: quota.id,
+            countdown: Countdown::default(),
+            first_admitted: trip.next_sequence(),
+            newest: trip,
+            remaining: 0.0,
+            limit: 1.0,
+            window: 0.0,
+            level: 0.0,
+            refill_from: 0.0,
+            refill_rate: 0.0,
+            reset_at: 0.0,
+            awaits_reset: false,
+            trusts_refill: true,
+            cost: None,
+        }
+    }
+
+    pub(super) fn follows(&self, quota: &Quota) -> bool {
+        self.id == quota.id
+    }
+
+    pub(super) fn admitted(&self, trip: Trip) -> bool {
+        trip.sequence >= self.first_admitted
+    }
+
+    pub(super) fn update(
+        &mut self,
+        quota: &Quota,
+        trip: Trip,
+        throttled: bool,
+        delay: Option<f64>,
+    ) {
+        let (now, remaining) = (trip.answered, quota.remaining as f64);
+        if throttled && quota.remaining == 0 && !quota.weighted && self.admitted(trip) {
+            self.trusts_refill = false;
+        }
+        if trip.sequence < self.newest.sequence {
+            // An earlier call that was told of less must have reached the server later.
+            if remaining < self.remaining && self.newest.sent - trip.sent < OVERTAKING {
+                self.level -= self.remaining - remaining;
+                self.remaining = remaining;
+            }
+            return;
+        }
+        if quota.weighted {
+            self.learn_cost(remaining, trip);
+        }
+
+        let reset = match delay {
+            // A delay that the server names outranks its quota headers.
+            Some(delay) if quota.remaining == 0 && !quota.refills_steadily => delay,
+            _ if quota.unit_unsure => self.countdown.seconds(quota.reset.as_secs_f64(), now),
+            _ => quota.reset.as_secs_f64(),
+        };
+        let latency = trip.latency();
+        let in_flight = trip.sent_since as f64 * self.cost();
+        let most_seen = self.limit.max(remaining + 1.0);
+        self.limit = quota
+            .limit
+            .map_or(most_seen, |limit| limit.max(quota.remaining) as f64);
+        self.window = self.window.max(reset);
+
+        let used = self.limit - remaining;
+        let steady_rate = used / reset;
+        let steady = quota.refills_steadily && self.trusts_refill && steady_rate.is_normal();
+        if steady && self.cost() / steady_rate <= LONGEST_PAUSE {
+            // A slow answer is old news: the quota refilled while the later calls were sent.
+            self.level = remaining - (in_flight - steady_rate * latency).max(0.0);
+            self.refill_rate = steady_rate;
+            (self.refill_from, self.reset_at) = (now, now + reset);
+            self.awaits_reset = false;
+        } else if latency > reset && self.refill_rate > 0.0 {
+            // The window that a slow answer speaks of may be over, so carry on as we were.
+            self.reset_at = self.reset_at.max(now);
+        } else {
+            self.level = remaining - in_flight;
+            // Resets are rounded up, so within one window the earliest is the most exact.
+            let same_window =
+                self.awaits_reset && now < self.reset_at && remaining <= self.remaining;
+            let earlier = if same_window {
+                self.reset_at
+            } else {
+                f64::INFINITY
+            };
+            self.reset_at = earlier.min(now + reset);
+            self.refill_from = self.reset_at.min(now + LONGEST_PAUSE);
+            // A reset may not bring back everything. Go at the average rate until an answer tells.
+            self.refill_rate = self.limit / self.window.max(1.0);
+            self.awaits_reset = true;
+        }
+        (self.newest, self.remaining) = (trip, remaining);
+    }
+
+    /// Compares what is left with what would be, had no call been made since the last answer.
+    fn learn_cost(&mut self, remaining: f64, trip: Trip) {
+        let calls = (trip.sequence - self.newest.sequence) as f64;
+        let elapsed = (trip.sent - self.newest.sent).max(0.0);
+        let refill = if self.awaits_reset {
+            0.0
+        } else {
+            self.refill_rate * elapsed
+        };
+        let spent = (self.remaining + refill).min(self.limit) - remaining;
+        if calls > 0.0 && spent >= 0.0 {
+            let (cost, weight) = (spent / calls, (calls * COST_WEIGHT).min(1.0));
+            self.cost = Some(self.cost.map_or(cost, |old| old + (cost - old) * weight));
+        }
+    }
+
+    fn cost(&self) -> f64 {
+        self.cost.unwrap_or(1.0).min(self.limit).max(1.0)
+    }
+
+    fn level_at(&self, now: f64) -> f64 {
+        if now < self.refill_from {
+            return self.level;
+        }
+        let refilled = self.level_at_refill() + (now - self.refill_from) * self.refill_rate;
+        refilled.min(self.limit)
+    }
+
+    fn level_at_refill(&self) -> f64 {
+        if self.awaits_reset {
+            self.level.max(self.cost())
+        } else {
+            self.level
+        }
+    }
+
+    pub(super) fn wait(&self, now: f64, queued: f64) -> f64 {
+        let needed = (queued + 1.0) * self.cost();
+        if self.level_at(now) >= needed {
+            return 0.0;
+        }
+        // The next answer may tell of a full quota, so a queue is given the benefit of that.
+        let hoped_for = if queued > 0.0 && self.awaits_reset {
+            self.limit
+        } else {
+            0.0
+        };
+        let short = (needed - hoped_for - self.level_at_refill()).max(0.0);
+        let wait = self.refill_from + short / self.refill_rate - now;
+        if queued > 0.0 {
+            wait
+        } else {
+            wait.min(self.newest.answered + LONGEST_PAUSE - now)
+        }
+    }
+
+    pub(super) fn closed_for(&self, now: f64) -> Option<f64> {
+        let spent = self.level < self.cost() && now < self.refill_from;
+        (spent && self.reset_at > self.refill_from).then_some(self.reset_at - now)
+    }
+
+    pub(super) fn spend(&mut self, now: f64) {
+        self.level = self.level_at(now) - self.cost();
+        if now >= self.refill_from {
+            self.refill_from = now;
+            self.awaits_reset = false;
+        }
+    }
+
+    pub(super) fn is_stale(&self, now: f64) -> bool {
+        now > self.reset_at.min(self.newest.answered + LONGEST_PAUSE) + MEMORY
+    }
+}
