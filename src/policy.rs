@@ -24,6 +24,8 @@ pub struct RequestPolicy {
     pub(crate) attempt_timeout: Option<Duration>,
     pub(crate) idle_timeout: Option<Duration>,
     pub(crate) upload_stall_timeout: Option<Duration>,
+    /// The caller gave this request its own total time, which no default limit may cut short.
+    pub(crate) lifts_default_limits: bool,
 }
 
 impl RequestPolicy {

@@ -48,7 +48,7 @@ impl Body {
         Self(Kind::Whole(Full::default()))
     }
 
-    pub(super) fn in_memory(&self) -> Option<&Full<Bytes>> {
+    pub(crate) fn in_memory(&self) -> Option<&Full<Bytes>> {
         match &self.0 {
             Kind::Whole(whole) => Some(whole),
             Kind::Stream(_) => None,

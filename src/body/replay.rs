@@ -38,7 +38,9 @@ pub struct Replay<B>(Kind<B>);
 enum Kind<B> {
     /// On its way through a layer that never repeats or times it.
     Opaque(B),
-    Empty {
+    /// In memory, but of a type that cannot be copied.
+    Whole {
+        bytes: Full<Bytes>,
         rebuild: fn(Body) -> B,
     },
     Memory {
@@ -61,13 +63,15 @@ impl<B> Replay<B> {
     /// For a stream, which is recorded as it is sent; `rebuild` turns each attempt's stream back
     /// into the body type.
     pub fn streamed(body: Body, rebuild: fn(Body) -> B) -> Self {
-        if body.is_end_stream() {
-            return Self(Kind::Empty { rebuild });
-        }
-        Self(Kind::Stream {
-            tape: Tape::new(body),
-            rebuild,
-        })
+        let bytes = match body.in_memory() {
+            Some(bytes) => bytes.clone(),
+            None if body.is_end_stream() => Full::default(),
+            None => {
+                let tape = Tape::new(body);
+                return Self(Kind::Stream { tape, rebuild });
+            }
+        };
+        Self(Kind::Whole { bytes, rebuild })
     }
 
     pub(crate) fn opaque(body: B) -> Self {
@@ -79,7 +83,10 @@ impl<B> Replay<B> {
     pub(crate) fn spare(&self, cap: usize) -> Option<Self> {
         Some(Self(match &self.0 {
             Kind::Opaque(_) => return None,
-            Kind::Empty { rebuild } => Kind::Empty { rebuild: *rebuild },
+            Kind::Whole { bytes, rebuild } => Kind::Whole {
+                bytes: bytes.clone(),
+                rebuild: *rebuild,
+            },
             Kind::Memory { body, len, copy } => Kind::Memory {
                 body: copy(body),
                 len: *len,
@@ -117,7 +124,7 @@ impl<B> Replay<B> {
     #[inline]
     pub(crate) fn len_in_memory(&self) -> Option<u64> {
         match self.0 {
-            Kind::Empty { .. } => Some(0),
+            Kind::Whole { ref bytes, .. } => bytes.size_hint().exact(),
             Kind::Memory { len, .. } => Some(len),
             Kind::Opaque(_) | Kind::Stream { .. } => None,
         }
@@ -127,7 +134,7 @@ impl<B> Replay<B> {
     pub(crate) fn send(self) -> (B, Option<Upload>) {
         match self.0 {
             Kind::Opaque(body) | Kind::Memory { body, .. } => (body, None),
-            Kind::Empty { rebuild } => (rebuild(Body::empty()), None),
+            Kind::Whole { bytes, rebuild } => (rebuild(bytes.into()), None),
             Kind::Stream { tape, rebuild } => {
                 let (cursor, upload) = tape.cursor();
                 (rebuild(Body::new(cursor)), Some(upload))
@@ -182,12 +189,7 @@ impl ReplayBody for Body {
     type Sent = Self;
 
     fn into_replay(self) -> Replay<Self> {
-        match self.in_memory().map(|whole| whole.size_hint().lower()) {
-            Some(len) => Replay::in_memory(self, len, |body| {
-                body.in_memory().cloned().unwrap_or_default().into()
-            }),
-            None => Replay::streamed(self, |body| body),
-        }
+        Replay::streamed(self, |body| body)
     }
 }
 

@@ -33,6 +33,7 @@ impl CircuitBreakerLayer {
             breaker: Breaker {
                 rules: Arc::default(),
                 circuits: Arc::new(Circuits::new()),
+                judges_bodies: true,
             },
             shared: Shared::default(),
         }

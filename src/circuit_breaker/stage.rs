@@ -14,6 +14,8 @@ use crate::pipeline::{Call, Next, Outbound, Outcome, Stage};
 pub(crate) struct Breaker {
     pub(super) rules: Arc<Rules>,
     pub(super) circuits: Arc<Circuits>,
+    /// Whether a good head waits for its body to end before it counts.
+    pub(crate) judges_bodies: bool,
 }
 
 impl Stage for Breaker {
@@ -43,6 +45,7 @@ impl Stage for Breaker {
             match &mut outcome.result {
                 Ok(response)
                     if outcome.verdict.health == Health::Success
+                        && self.judges_bodies
                         && !response.body().is_end_stream() =>
                 {
                     response.body_mut().watch(

@@ -12,7 +12,7 @@ pub(super) fn chain(error: Link<'_>) -> impl Iterator<Item = Link<'_>> {
     std::iter::successors(Some(error), |&error| {
         match as_io(error).and_then(io::Error::get_ref) {
             Some(payload) => Some(payload as Link<'_>),
-            None => error.source(),
+            None => inside_middleware(error).or_else(|| error.source()),
         }
     })
 }
@@ -132,6 +132,20 @@ fn from_reqwest(link: Link<'_>) -> Option<Fault> {
 
 #[cfg(not(feature = "reqwest"))]
 fn from_reqwest(_: Link<'_>) -> Option<Fault> {
+    None
+}
+
+/// reqwest-middleware's error is transparent, so its `source` skips the error that it holds.
+#[cfg(feature = "reqwest")]
+fn inside_middleware(link: Link<'_>) -> Option<Link<'_>> {
+    Some(match link.downcast_ref()? {
+        reqwest_middleware::Error::Middleware(error) => error.as_ref(),
+        reqwest_middleware::Error::Reqwest(error) => error,
+    })
+}
+
+#[cfg(not(feature = "reqwest"))]
+fn inside_middleware(_: Link<'_>) -> Option<Link<'_>> {
     None
 }
 

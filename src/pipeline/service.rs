@@ -28,6 +28,21 @@ pub(crate) trait Pipeline: Send + Sync + 'static {
         request: &mut Outbound<B>,
         inner: &mut S,
     ) -> impl Future<Output = Outcome<S::Body>> + Send;
+
+    /// Runs one call. The service may be borrowed.
+    #[inline]
+    fn execute<B: Send + 'static, S: Inner<B>>(
+        &self,
+        service: ServiceId,
+        request: &mut Outbound<B>,
+        inner: &mut S,
+    ) -> impl Future<Output = CallResult<S::Body>> + Send {
+        async move {
+            let mut call = Call::new(self.shared(), service, request.head());
+            let outcome = self.serve(&mut call, request, inner).await;
+            call.finish(outcome)
+        }
+    }
 }
 
 /// A layer as applied to one service.
@@ -45,18 +60,6 @@ impl<L: Pipeline> Wrapped<L> {
         })
     }
 
-    /// Runs one call. The service may be borrowed.
-    #[inline]
-    pub(crate) async fn execute<B: Send + 'static, S: Inner<B>>(
-        &self,
-        request: &mut Outbound<B>,
-        inner: &mut S,
-    ) -> CallResult<S::Body> {
-        let mut call = Call::new(self.layer.shared(), self.service, request.head());
-        let outcome = self.layer.serve(&mut call, request, inner).await;
-        call.finish(outcome)
-    }
-
     #[inline]
     pub(crate) fn start<B, S>(
         self: Arc<Self>,
@@ -69,7 +72,9 @@ impl<L: Pipeline> Wrapped<L> {
     {
         let mut request = Outbound::new(request);
         ResponseFuture(Box::pin(async move {
-            self.execute(&mut request, &mut inner).await
+            self.layer
+                .execute(self.service, &mut request, &mut inner)
+                .await
         }))
     }
 }

@@ -29,7 +29,7 @@ pub(crate) struct Ceiling {
     allowance: Arc<Allowance>,
     pub(super) sharing: Sharing,
     pub(super) cost_by: Option<RequestFn>,
-    pub(super) patience: Patience,
+    pub(crate) patience: Patience,
 }
 
 struct Allowance {

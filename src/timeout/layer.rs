@@ -13,7 +13,7 @@ use crate::policy::{Deadline, RequestPolicy};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct TimeoutLayer {
-    limits: Limits,
+    pub(crate) limits: Limits,
     deadline: Option<Duration>,
     shared: Shared,
 }
@@ -93,6 +93,11 @@ impl TimeoutLayer {
             }
         }
         if let Some(policy) = policy {
+            if policy.lifts_default_limits {
+                drop_default(attempt);
+                drop_default(idle);
+                drop_default(upload_stall);
+            }
             replace(attempt, policy.attempt_timeout);
             replace(idle, policy.idle_timeout);
             replace(upload_stall, policy.upload_stall_timeout);
