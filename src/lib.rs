@@ -19,6 +19,7 @@ pub mod telemetry;
 
 // The layers. None imports another.
 pub mod circuit_breaker;
+pub mod deduplication;
 pub mod idempotency;
 pub mod rate_limit;
 pub mod retry;
@@ -29,6 +30,8 @@ mod stack;
 
 // Edges to other crates, and the test kit.
 mod integration;
+#[cfg(feature = "redis")]
+pub mod redis;
 #[cfg(feature = "testing")]
 pub mod testing;
 
@@ -38,6 +41,7 @@ mod manual;
 pub use body::{Body, Replay, ReplayBody, ResponseBody};
 pub use budget::Budget;
 pub use circuit_breaker::{CircuitBreakerHandle, CircuitBreakerLayer};
+pub use deduplication::DeduplicationLayer;
 pub use dependency::Dependency;
 pub use error::{BoxError, Error, ErrorKind, Phase};
 pub use idempotency::IdempotencyKeyLayer;

@@ -8,3 +8,8 @@ macro_rules! pages {
 }
 
 pages! {}
+
+#[cfg(feature = "redis")]
+pages! {
+    exactly_once: "exactly-once.md",
+}

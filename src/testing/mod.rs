@@ -33,6 +33,7 @@ mod inject;
 mod received;
 mod reply;
 mod server;
+mod store;
 mod upstream;
 
 pub use crate::jitter::seed_jitter;
@@ -41,4 +42,5 @@ pub use inject::{FaultLayer, Faulty};
 pub use received::Received;
 pub use reply::Reply;
 pub use server::Server;
+pub use store::check_store;
 pub use upstream::Upstream;

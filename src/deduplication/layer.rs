@@ -1,0 +1,175 @@
+use std::{fmt, sync::Arc, time::Duration};
+
+use http::{HeaderName, request::Parts};
+use tokio::sync::Semaphore;
+use tower_layer::Layer;
+
+use super::{Deduplication, Key, MemoryStore, Store};
+use crate::{check, clock};
+
+const MAX_WITHDRAWALS: usize = 4096;
+
+/// Runs a server's handler at most once per idempotency key, and replays its answer to repeats.
+///
+/// A request that has a key and a method that can change something (not GET, HEAD or OPTIONS) is
+/// deduplicated. Everything else passes through. See the [module docs](super) for an example.
+///
+/// Every answer is kept, errors included, unless it has the [`DidNotAct`](crate::DidNotAct)
+/// extension: that releases the key. A keyed request's handler runs in a task of its own, so it
+/// finishes when the client disconnects, and does not see task-local values.
+#[must_use]
+pub struct DeduplicationLayer<T = MemoryStore> {
+    pub(super) store: Arc<T>,
+    pub(super) settings: Arc<Settings>,
+}
+
+/// Joins the text of a key to the caller of the request that carries it.
+type Scope = dyn Fn(&Parts, &[u8]) -> Option<Key> + Send + Sync;
+
+#[derive(Clone)]
+pub(super) struct Settings {
+    pub(super) scope: Arc<Scope>,
+    pub(super) header: HeaderName,
+    pub(super) key_required: bool,
+    pub(super) retention: Duration,
+    pub(super) lease: Duration,
+    pub(super) store_timeout: Duration,
+    pub(super) max_request_body: usize,
+    pub(super) max_response_body: usize,
+    /// Bounds the tasks that take back failed claims.
+    pub(super) withdrawals: Arc<Semaphore>,
+}
+
+impl DeduplicationLayer {
+    /// A layer that keeps keys in memory, apart for each value that `caller` returns.
+    ///
+    /// Return something that the client cannot forge and that stays the same between tries, best an
+    /// account id that authentication put in the request's extensions. A keyed request for which it
+    /// returns `None` gets a 400. Only a digest of the value is stored.
+    pub fn new<C: AsRef<[u8]>>(
+        caller: impl Fn(&Parts) -> Option<C> + Send + Sync + 'static,
+    ) -> Self {
+        let settings = Settings {
+            scope: Arc::new(move |head, text| Some(Key::of_text(caller(head)?.as_ref(), text))),
+            header: HeaderName::from_static("idempotency-key"),
+            key_required: false,
+            retention: Duration::from_secs(24 * 3600),
+            lease: Duration::from_secs(10),
+            store_timeout: Duration::from_secs(2),
+            max_request_body: 2 << 20,
+            max_response_body: 1 << 20,
+            withdrawals: Arc::new(Semaphore::new(MAX_WITHDRAWALS)),
+        };
+        Self {
+            store: Arc::default(),
+            settings: Arc::new(settings),
+        }
+    }
+}
+
+impl<T> DeduplicationLayer<T> {
+    /// Keeps keys in `store`. Keep a clone of it to [resolve](Store::resolve) unknown outcomes.
+    pub fn store<U: Store>(self, store: U) -> DeduplicationLayer<U> {
+        DeduplicationLayer {
+            store: Arc::new(store),
+            settings: self.settings,
+        }
+    }
+
+    /// Answers 400 to a POST or PATCH without a key. Methods that are idempotent need none.
+    pub fn require_key(self) -> Self {
+        self.with(|settings| settings.key_required = true)
+    }
+
+    /// Reads the key from this header in place of `Idempotency-Key`.
+    pub fn header_name(self, name: HeaderName) -> Self {
+        self.with(|settings| settings.header = name)
+    }
+
+    /// How long a key is remembered after its handler ends. After that it starts a new operation.
+    ///
+    /// # Panics
+    ///
+    /// If `retention` is zero.
+    #[track_caller]
+    pub fn expire_after(self, retention: Duration) -> Self {
+        let retention = checked("expire_after", retention);
+        self.with(|settings| settings.retention = retention)
+    }
+
+    /// How long after a process dies its running keys turn from "still running" to "outcome unknown".
+    /// A live process renews the lease, so this does not limit how long a handler may take.
+    ///
+    /// # Panics
+    ///
+    /// If `lease` is zero.
+    #[track_caller]
+    pub fn lease(self, lease: Duration) -> Self {
+        let lease = checked("lease", lease);
+        self.with(|settings| settings.lease = lease)
+    }
+
+    /// How long the store may take over one call before it counts as down.
+    ///
+    /// # Panics
+    ///
+    /// If `timeout` is zero.
+    #[track_caller]
+    pub fn store_timeout(self, timeout: Duration) -> Self {
+        let timeout = checked("store_timeout", timeout);
+        self.with(|settings| settings.store_timeout = timeout)
+    }
+
+    /// The most bytes in the body of a keyed request, which is read whole. More get a 413.
+    pub fn max_request_body(self, bytes: usize) -> Self {
+        self.with(|settings| settings.max_request_body = bytes)
+    }
+
+    /// The most bytes of response body that are stored. A larger answer still reaches the first
+    /// caller, and repeats hear "outcome unknown".
+    pub fn max_response_body(self, bytes: usize) -> Self {
+        self.with(|settings| settings.max_response_body = bytes)
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        change(Arc::make_mut(&mut self.settings));
+        self
+    }
+}
+
+#[track_caller]
+fn checked(setting: &str, duration: Duration) -> Duration {
+    let checked = check::require(!duration.is_zero(), duration, "must be more than zero");
+    check::setting(setting, checked).min(clock::FOREVER)
+}
+
+impl<S, T> Layer<S> for DeduplicationLayer<T> {
+    type Service = Deduplication<S, T>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        Deduplication {
+            inner,
+            layer: self.clone(),
+        }
+    }
+}
+
+impl<T> Clone for DeduplicationLayer<T> {
+    fn clone(&self) -> Self {
+        Self {
+            store: Arc::clone(&self.store),
+            settings: Arc::clone(&self.settings),
+        }
+    }
+}
+
+impl<T> fmt::Debug for DeduplicationLayer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DeduplicationLayer")
+            .field("header_name", &self.settings.header)
+            .field("require_key", &self.settings.key_required)
+            .field("expire_after", &self.settings.retention)
+            .field("lease", &self.settings.lease)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,110 @@
+use std::{
+    future::poll_fn,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::{Request, Response};
+use tokio::sync::oneshot;
+use tower_service::Service;
+use tracing::Instrument;
+
+use super::{
+    DeduplicationLayer, MemoryStore, Store,
+    lease::Lease,
+    problem::Problem,
+    request,
+    run::{Reply, run},
+};
+use crate::{Body, BoxError};
+
+/// The service that [`DeduplicationLayer`] makes.
+///
+/// Its refusals are responses, so its error type is that of the inner service. It is always ready:
+/// a repeat is answered without the inner service, which is readied only for a request that runs.
+#[derive(Debug)]
+pub struct Deduplication<S, T = MemoryStore> {
+    pub(super) inner: S,
+    pub(super) layer: DeduplicationLayer<T>,
+}
+
+impl<S, T> Deduplication<S, T> {
+    /// The wrapped service.
+    pub fn get_ref(&self) -> &S {
+        &self.inner
+    }
+
+    /// Gives back the wrapped service.
+    pub fn into_inner(self) -> S {
+        self.inner
+    }
+}
+
+impl<S: Clone, T> Clone for Deduplication<S, T> {
+    fn clone(&self) -> Self {
+        Self {
+            inner: self.inner.clone(),
+            layer: self.layer.clone(),
+        }
+    }
+}
+
+impl<S, T, ReqBody, ResBody> Service<Request<ReqBody>> for Deduplication<S, T>
+where
+    S: Service<Request<Body>, Response = Response<ResBody>> + Clone + Send + 'static,
+    S::Future: Send,
+    S::Error: Send,
+    T: Store,
+    ReqBody: http_body::Body<Data = Bytes> + Send + 'static,
+    ReqBody::Error: Into<BoxError>,
+    ResBody: http_body::Body<Data = Bytes> + Send + 'static,
+    ResBody::Error: Into<BoxError>,
+{
+    type Response = Response<Body>;
+    type Error = S::Error;
+    type Future = BoxFuture<'static, Reply<S::Error>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<ReqBody>) -> Self::Future {
+        let mut inner = self.inner.clone();
+        let (mut head, body) = request.into_parts();
+        let key = match request::key(&head, &self.layer.settings) {
+            Ok(Some(key)) => key,
+            Ok(None) => {
+                return Box::pin(async move {
+                    poll_fn(|cx| inner.poll_ready(cx)).await?;
+                    let response = inner.call(Request::from_parts(head, Body::new(body)));
+                    Ok(response.await?.map(Body::new))
+                });
+            }
+            Err(problem) => return Box::pin(async { Ok(problem.into_response()) }),
+        };
+
+        let store = Arc::clone(&self.layer.store);
+        let settings = Arc::clone(&self.layer.settings);
+        Box::pin(async move {
+            let content = match request::read(body, settings.max_request_body).await {
+                Ok(content) => content,
+                Err(problem) => return Ok(problem.into_response()),
+            };
+            let lease = Lease::new(
+                store,
+                settings,
+                key,
+                request::fingerprint(&head, &content.data),
+            );
+            head.extensions.insert(key);
+            let request = Request::from_parts(head, content.into_body());
+
+            // The claim is made in the task too: a disconnect must not leave a key taken and idle.
+            let (caller, reply) = oneshot::channel();
+            tokio::spawn(run(inner, request, lease, caller).in_current_span());
+            (reply.await).unwrap_or_else(|_| Ok(Problem::OutcomeUnknown(key).into_response()))
+        })
+    }
+}
