@@ -1,0 +1,18 @@
+//! Deduplication on the server, and what a fleet shares through Redis.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod at_most_once;
+mod bodies;
+#[cfg(feature = "redis")]
+mod charges;
+#[cfg(feature = "redis")]
+mod process;
+#[cfg(feature = "redis")]
+mod redis_server;
+#[cfg(feature = "redis")]
+mod redis_store;
+mod repeats;
+mod shop;
+mod wire;
