@@ -14,7 +14,7 @@ use crate::body::{BodyEnd, BodyWatcher};
 use crate::classify::{Health, health_at_end};
 use crate::dependency::{Dependency, Selector};
 use crate::state::{Counters, Evictable, Keyed, Summarized};
-use crate::telemetry::{CircuitState, EventKind, Observer};
+use crate::telemetry::{self, CircuitState, EventKind, Observer};
 
 /// Changes that a slow subscriber can fall behind by.
 const BACKLOG: usize = 64;
@@ -105,15 +105,17 @@ impl Circuits {
         observer: &Observer,
         now: Instant,
     ) -> Cow<'_, Arc<Circuit>> {
-        self.all.get_or_insert(dependency.id(), now, || Circuit {
-            machine: Summarized::new(Machine::new(
-                rules.clone(),
-                self.is_forced(|selector| selector.matches(dependency)),
-            )),
-            counts: Counters::default(),
-            dependency: dependency.clone(),
-            observer: observer.clone(),
-            board: self.board.clone(),
+        self.all.get_or_insert(dependency.id(), now, || {
+            let forced = self.is_forced(|selector| selector.matches(dependency));
+            let machine = Machine::new(rules.clone(), forced);
+            telemetry::move_circuit(dependency, CircuitState::Closed, machine.state());
+            Circuit {
+                machine: Summarized::new(machine),
+                counts: Counters::default(),
+                dependency: dependency.clone(),
+                observer: observer.clone(),
+                board: self.board.clone(),
+            }
         })
     }
 
@@ -231,6 +233,8 @@ impl Evictable for Circuit {
 
 impl Drop for Circuit {
     fn drop(&mut self) {
+        let state = self.machine.update(|machine| machine.state());
+        telemetry::move_circuit(&self.dependency, state, CircuitState::Closed);
         let mut evicted = self.board.evicted.lock();
         *evicted = evicted.plus(self.counts());
     }

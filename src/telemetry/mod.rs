@@ -16,10 +16,25 @@
 
 mod event;
 mod log;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod observer;
 mod span;
 mod stats;
 
+/// Without the feature, nothing is recorded.
+#[cfg(not(feature = "metrics"))]
+mod metrics {
+    use super::{CircuitState, Event};
+
+    pub(super) fn record(_: &Event<'_>) {}
+
+    pub(crate) fn move_circuit(_: &crate::Dependency, _: CircuitState, _: CircuitState) {}
+}
+
+#[cfg(feature = "metrics")]
+pub use self::metrics::describe_metrics;
+pub(crate) use self::metrics::move_circuit;
 pub use event::{Cause, CircuitState, Event, EventKind};
 pub(crate) use observer::Observer;
 pub(crate) use span::{attempt_span, record_result};

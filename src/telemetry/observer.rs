@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use super::event::{Event, EventKind};
-use super::log;
 use super::stats::StatsCounters;
+use super::{log, metrics};
 use crate::dependency::Dependency;
 
 type Hook = Arc<dyn Fn(&Event<'_>) + Send + Sync>;
@@ -46,6 +46,7 @@ impl Observer {
             stats.count(kind);
         }
         log::write(&event);
+        metrics::record(&event);
         if let Some(hook) = &self.hook {
             hook(&event);
         }

@@ -39,7 +39,7 @@ pub(crate) fn attempt_span(dependency: &Dependency, method: &Method, resend_coun
         http.request.method = known().unwrap_or("_OTHER"),
         http.request.resend_count = (resend_count > 0).then_some(i64::from(resend_count)),
         http.response.status_code = Empty,
-        server.address = uri.host(),
+        server.address = uri.host().map(|host| host.trim_matches(['[', ']'])),
         server.port = uri.port_u16().or_else(default_port).map(i64::from),
         url.full = Origin::of(uri).map(display),
         "error.type" = Empty,

@@ -1,0 +1,11 @@
+//! What the layers report, and what they must keep to themselves.
+
+#![cfg(feature = "metrics")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod capture;
+mod hook;
+mod metrics;
+mod spans;
