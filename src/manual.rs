@@ -7,7 +7,9 @@ macro_rules! pages {
     )*};
 }
 
-pages! {}
+pages! {
+    observability: "observability.md",
+}
 
 #[cfg(feature = "redis")]
 pages! {
