@@ -2,7 +2,6 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use pin_project::pin_project;
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -68,17 +67,16 @@ where
     }
 
     fn call(&mut self, target: Target) -> Self::Future {
-        ConnectFuture(tokio::time::timeout(
+        ConnectFuture(Box::pin(tokio::time::timeout(
             self.limit,
             self.connector.call(target),
-        ))
+        )))
     }
 }
 
-/// The future of [`ConnectTimeout`].
-#[pin_project]
+/// The future of [`ConnectTimeout`]. It is `Unpin`, as hyper's client requires of a connector.
 #[derive(Debug)]
-pub struct ConnectFuture<F>(#[pin] tokio::time::Timeout<F>);
+pub struct ConnectFuture<F>(Pin<Box<tokio::time::Timeout<F>>>);
 
 impl<F, T, E> Future for ConnectFuture<F>
 where
@@ -87,8 +85,8 @@ where
 {
     type Output = Result<T, BoxError>;
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.project().0.poll(cx).map(|connected| match connected {
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.0.as_mut().poll(cx).map(|connected| match connected {
             Ok(connected) => connected.map_err(Into::into),
             Err(_) => Err(Error::new(Fault::timed_out(Phase::Connect)).into()),
         })
