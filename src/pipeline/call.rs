@@ -37,6 +37,8 @@ pub(crate) struct Call<'a> {
     pub(crate) limits: Limits,
     pub(crate) tally: Tally,
     pub(crate) stop: Option<StopReason>,
+    #[cfg(feature = "tonic")]
+    ends_in_tonic: bool,
 }
 
 /// The attempts so far.
@@ -80,6 +82,8 @@ impl<'a> Call<'a> {
             limits: Limits::NONE,
             tally: Tally::default(),
             stop: None,
+            #[cfg(feature = "tonic")]
+            ends_in_tonic: grpc && crate::report::metadata::ends_in_tonic(&head.extensions),
         }
     }
 
@@ -156,6 +160,10 @@ impl<'a> Call<'a> {
         };
         match outcome.result {
             Ok(mut response) => {
+                #[cfg(feature = "tonic")]
+                if self.ends_in_tonic {
+                    report.write_to(response.headers_mut());
+                }
                 response.extensions_mut().insert(report);
                 Ok(response)
             }

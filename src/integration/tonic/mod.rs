@@ -1,3 +1,4 @@
 //! tonic's request body and results.
 
 mod body;
+mod report;

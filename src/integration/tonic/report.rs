@@ -1,0 +1,27 @@
+//! The report of a call, read from what a generated client returns.
+
+use tonic::{Response, Status};
+
+use crate::error::Error;
+use crate::report::{Report, ReportExt, StopReason};
+
+impl<T> ReportExt for Response<T> {
+    fn report(&self) -> Report {
+        Report::stored_in(self.extensions())
+    }
+}
+
+/// For a status that ends a response stream, ask the `Response` that began the stream instead.
+impl ReportExt for Status {
+    fn report(&self) -> Report {
+        if let Some(error) = Error::find(self) {
+            return error.report();
+        }
+        let mut report = Report::read_from(self.metadata().as_ref()).unwrap_or(Report::FIRST_TRY);
+        // The response headers were good, and they committed the call.
+        if report.stop == StopReason::Succeeded {
+            report.stop = StopReason::NotRetryable;
+        }
+        report
+    }
+}
