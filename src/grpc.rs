@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use tokio::time::Instant;
 
 pub(crate) static STATUS: HeaderName = HeaderName::from_static("grpc-status");
 pub(crate) static TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
@@ -22,7 +23,7 @@ pub(crate) const DATA_LOSS: u8 = 15;
 pub(crate) const LAST_CODE: u8 = 16;
 
 /// How much earlier than ours another timer for the same `grpc-timeout` can fire, as it is rounded.
-pub(crate) const CLOCK_SLACK: Duration = Duration::from_millis(1);
+const CLOCK_SLACK: Duration = Duration::from_millis(1);
 
 /// The units of `grpc-timeout` in nanoseconds, finest first.
 const UNITS: [(u8, u64); 6] = [
@@ -56,6 +57,29 @@ pub(crate) fn status(headers: &HeaderMap) -> Option<u8> {
         .ok()
         .and_then(|text| text.trim().parse().ok());
     Some(code.filter(|code| *code <= LAST_CODE).unwrap_or(UNKNOWN))
+}
+
+/// Whether the response is unfinished until its trailers bring a status. gRPC-Web has no trailers.
+#[inline]
+pub(crate) fn owes_status<B>(response: &Response<B>) -> bool {
+    let headers = response.headers();
+    response.status() == StatusCode::OK
+        && is_grpc(headers)
+        && !has_content_type(headers, "application/grpc-web")
+        && !headers.contains_key(&STATUS)
+}
+
+/// Whether a server that enforces `deadline` could have ended the call by now.
+pub(crate) fn is_due(deadline: Option<Instant>) -> bool {
+    deadline.is_some_and(|deadline| deadline <= Instant::now() + CLOCK_SLACK)
+}
+
+/// A server that runs out of the time we gave it may say so just before our own timer fires.
+#[inline]
+pub(crate) fn echoes_the_deadline(headers: &HeaderMap, deadline: Option<Instant>) -> bool {
+    deadline.is_some()
+        && matches!(status(headers), Some(CANCELLED | DEADLINE_EXCEEDED))
+        && is_due(deadline)
 }
 
 pub(crate) fn timeout(headers: &HeaderMap) -> Option<Duration> {

@@ -15,6 +15,7 @@ use super::retyped::{Polled, poll_normalized};
 use super::timer::BodyTimer;
 use super::upload::Upload;
 use crate::error::{BoxError, Error, Fault, Phase};
+use crate::grpc;
 
 /// How a response body ended.
 #[derive(Clone, Copy)]
@@ -69,6 +70,8 @@ pub struct ResponseBody<B> {
     timer: BodyTimer,
     watches: Watches,
     grpc: bool,
+    /// A gRPC stream that ends without a status was cut short, however cleanly.
+    owes_status: bool,
 }
 
 #[pin_project(project = SourceProjection)]
@@ -93,6 +96,15 @@ impl<B> ResponseBody<B> {
             timer,
             watches: Watches::default(),
             grpc,
+            owes_status: false,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn owing_status(self, owes_status: bool) -> Self {
+        Self {
+            owes_status,
+            ..self
         }
     }
 
@@ -102,6 +114,7 @@ impl<B> ResponseBody<B> {
             timer: BodyTimer::default(),
             watches: Watches::default(),
             grpc,
+            owes_status: false,
         }
     }
 
@@ -123,6 +136,16 @@ impl<B> ResponseBody<B> {
     #[cold]
     fn fail(self: Pin<&mut Self>, error: Error) -> Polled {
         let mut this = self.project();
+        let error = match error.fault() {
+            Fault::BodyBroken if error.is_reset_by_our_upload() => {
+                error.with_fault(Fault::UploadFailed)
+            }
+            Fault::BodyBroken if *this.grpc && grpc::is_due(this.timer.deadline()) => {
+                error.with_fault(Fault::timed_out(Phase::Deadline))
+            }
+            _ => error,
+        };
+        *this.owes_status = false;
         this.source.set(Source::Boxed(Body::empty()));
         *this.timer = BodyTimer::default();
         this.watches.end(BodyEnd::Broken(&error));
@@ -150,6 +173,13 @@ where
             Poll::Ready(Some(Ok(frame))) => {
                 match frame.trailers_ref() {
                     Some(trailers) if *this.grpc => {
+                        if grpc::echoes_the_deadline(trailers, this.timer.deadline()) {
+                            return self.fail(Error::new(Fault::timed_out(Phase::Deadline)));
+                        }
+                        if std::mem::take(this.owes_status) && !trailers.contains_key(&grpc::STATUS)
+                        {
+                            return self.fail(Error::new(Fault::BodyBroken));
+                        }
                         this.watches.end(BodyEnd::GrpcTrailers(trailers))
                     }
                     Some(_) => this.watches.end(BodyEnd::Done),
@@ -158,6 +188,9 @@ where
                     None => return self.fail(Error::new(Fault::timed_out(Phase::Deadline))),
                 }
                 return Poll::Ready(Some(Ok(frame)));
+            }
+            Poll::Ready(None) if *this.owes_status => {
+                return self.fail(Error::new(Fault::BodyBroken));
             }
             Poll::Ready(None) => {
                 this.watches.end(BodyEnd::Done);
@@ -172,6 +205,7 @@ where
     #[inline]
     fn is_end_stream(&self) -> bool {
         match &self.source {
+            _ if self.owes_status => false,
             Source::Original(body) => body.is_end_stream(),
             Source::Boxed(body) => body.is_end_stream(),
         }

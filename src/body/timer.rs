@@ -49,6 +49,10 @@ impl BodyTimer {
         }
     }
 
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.deadline
+    }
+
     /// Notes a frame that is not the last, and says whether it came in time.
     #[inline]
     pub(super) fn accept_frame(&mut self) -> bool {

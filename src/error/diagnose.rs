@@ -51,11 +51,20 @@ fn decisive(link: Link<'_>) -> Option<Fault> {
         let unprocessed = error.is_remote() && (refused || error.is_go_away());
         return Some(if unprocessed {
             Fault::Declined
+        } else if own_reset(link).is_some() {
+            Fault::UploadFailed
         } else {
             Fault::Interrupted
         });
     }
     from_tonic(link)
+}
+
+/// hyper resets a stream whose request body fails or is cancelled, and reports only the reset.
+pub(super) fn own_reset(link: Link<'_>) -> Option<h2::Reason> {
+    link.downcast_ref::<h2::Error>()
+        .filter(|error| error.is_reset() && !error.is_remote() && !error.is_library())?
+        .reason()
 }
 
 fn while_connecting(cause: Link<'_>) -> Fault {

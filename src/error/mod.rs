@@ -80,6 +80,15 @@ impl Error {
         self
     }
 
+    /// Whether the stream was reset from this end, because its request body failed.
+    pub(crate) fn is_reset_by_our_upload(&self) -> bool {
+        self.own_reset().is_some()
+    }
+
+    fn own_reset(&self) -> Option<h2::Reason> {
+        diagnose::chain(self).find_map(diagnose::own_reset)
+    }
+
     pub(crate) fn fault(&self) -> Fault {
         self.0.fault
     }

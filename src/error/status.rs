@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tonic::{Code, Status};
 
-use super::{Error, ErrorKind};
+use super::{Error, ErrorKind, Fault};
 
 pub(super) fn attach(mut error: Error) -> Error {
     // A status with no cause is somebody's deliberate answer; the others are tonic's guesses.
@@ -20,6 +20,9 @@ pub(super) fn attach(mut error: Error) -> Error {
     let code = match error.kind() {
         ErrorKind::Timeout => Code::DeadlineExceeded,
         ErrorKind::RateLimited | ErrorKind::Overloaded => Code::ResourceExhausted,
+        // The caller's own stream ended the call, so the code is the one that tonic alone gives.
+        _ if error.own_reset() == Some(h2::Reason::CANCEL) => Code::Cancelled,
+        _ if error.fault() == Fault::UploadFailed => Code::Internal,
         _ => Code::Unavailable,
     };
     if given.is_some_and(|status| status.code() == code) {

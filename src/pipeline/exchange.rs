@@ -121,13 +121,20 @@ pub(super) async fn exchange<B, S: Inner<B>>(
     poll_fn(|cx| {
         let _entered = span.enter();
         let error = match future.as_mut().poll(cx) {
-            Poll::Ready(Ok(response)) if !echoes_the_deadline(call, &response) => {
+            Poll::Ready(Ok(response))
+                if call.asked.grpc
+                    && grpc::echoes_the_deadline(response.headers(), call.deadline) =>
+            {
+                Error::new(clock.past_deadline(Instant::now(), false))
+            }
+            Poll::Ready(Ok(response)) => {
+                let owes_status = call.asked.grpc && grpc::owes_status(&response);
                 let (idle, upload) = (call.limits.idle.get(), upload.take());
                 return Poll::Ready(Ok(response.map(|body| {
                     ResponseBody::new(body, call.asked.grpc, idle, call.deadline, upload)
+                        .owing_status(owes_status)
                 })));
             }
-            Poll::Ready(Ok(_)) => Error::new(clock.past_deadline(Instant::now(), false)),
             Poll::Ready(Err(error)) => Error::from(error.into()),
             Poll::Pending => Error::new(ready!(poll_expired(
                 &clock,
@@ -139,16 +146,6 @@ pub(super) async fn exchange<B, S: Inner<B>>(
         Poll::Ready(Err(refine(error, &clock, upload.as_ref(), bytes_in_memory)))
     })
     .await
-}
-
-/// A gRPC server that runs out of the time we gave it may say so just before our own timer fires.
-#[inline]
-fn echoes_the_deadline<R>(call: &Call<'_>, response: &Response<R>) -> bool {
-    call.asked.grpc
-        && call.deadline.is_some_and(|deadline| {
-            grpc::status(response.headers()) == Some(grpc::CANCELLED)
-                && deadline <= Instant::now() + grpc::CLOCK_SLACK
-        })
 }
 
 /// Arms the timer only once the inner future is pending.
@@ -189,16 +186,12 @@ fn refine(
         _ if matches!(upload.map(Upload::progress), Some(Progress::Failed)) => {
             error.with_fault(Fault::UploadFailed)
         }
-        // The client below keeps its own timer for `grpc-timeout`.
-        Fault::TimedOut {
+        // The client below keeps its own timer for `grpc-timeout`, and the server resets the stream.
+        Fault::Interrupted
+        | Fault::TimedOut {
             phase: Phase::Attempt,
             ..
-        } if clock
-            .deadline
-            .is_some_and(|deadline| deadline <= now + grpc::CLOCK_SLACK) =>
-        {
-            error.with_fault(clock.past_deadline(now, false))
-        }
+        } if grpc::is_due(clock.deadline) => error.with_fault(clock.past_deadline(now, false)),
         // Its headers may have left, and with no body they are the whole request.
         Fault::Cancelled if bytes_in_memory == Some(0) => {
             error.report_mut().processed = true;
