@@ -11,7 +11,7 @@ use tower_steady::{RateLimitLayer, ResilienceLayer};
 use crate::call::{Bare, Caller, succeeds};
 use crate::message::{Client, Response};
 use crate::table::Table;
-use crate::{ALLOCATOR, ROUNDS, nanos, ratio, rounds};
+use crate::{ALLOCATOR, ROUNDS, bytes_held, nanos, ratio, rounds};
 
 const HOSTS: [usize; 4] = [10, 10_000, 100_000, 1_000_000];
 /// Enough that the rounds pass through a million hosts.
@@ -93,10 +93,7 @@ fn kib_kept<C: Client>(build: impl Fn() -> C, hosts: usize, success: bool) -> us
     let step = hosts.div_ceil(100);
     let kept = (0..hosts).step_by(step).map(|first| {
         visit(client.clone(), first..first + step, success);
-        let change = region.change();
-        change
-            .bytes_allocated
-            .saturating_sub(change.bytes_deallocated)
+        bytes_held(&region)
     });
     kept.max().unwrap_or(0) / 1024
 }

@@ -15,7 +15,7 @@ mod waiters;
 
 use std::alloc::System;
 
-use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
+use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 use tokio::runtime::Builder;
 use tokio::time::Instant;
 
@@ -41,6 +41,13 @@ fn nanos(paused: bool, work: impl Future<Output = ()>) -> f64 {
     let start = Instant::now();
     runtime.block_on(work);
     start.elapsed().as_nanos() as f64
+}
+
+fn bytes_held(since: &Region<System>) -> usize {
+    let change = since.change();
+    change
+        .bytes_allocated
+        .saturating_sub(change.bytes_deallocated)
 }
 
 fn ratio(figure: f64, base: f64) -> String {
