@@ -14,13 +14,13 @@ use crate::scenario::Run;
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
 const SECONDS: usize = 100;
-/// The top of each panel, in events a second. Higher loads are cut off there.
-const CEILING: u32 = 600;
+/// The top of each panel, in events a second: four attempts for every call.
+const CEILING: u32 = 800;
 
 const WIDTH: u32 = 880;
 const NAMES_WIDTH: u32 = 130;
 const HEADER_HEIGHT: u32 = 62;
-const PANEL_HEIGHT: u32 = 100;
+const PANEL_HEIGHT: u32 = 110;
 
 const SUCCEEDED: RGBColor = RGBColor(158, 213, 190);
 const FAILED: RGBColor = RGBColor(226, 106, 74);
@@ -113,7 +113,7 @@ fn draw_panel(area: &Area, run: &Run) -> Result<(), BoxError> {
         .set_all_tick_mark_size(3)
         .x_labels(6)
         .x_label_formatter(&|second| format!("{second} s"))
-        .y_labels(4)
+        .y_labels(5)
         .draw()?;
     let load = steps(run.requests.iter().map(|request| request.at));
     chart.draw_series([PathElement::new(load, LOAD.stroke_width(2))])?;
