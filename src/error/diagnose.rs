@@ -23,9 +23,15 @@ pub(super) fn read(source: BoxError) -> Error {
         .find_map(decisive)
         .unwrap_or_else(|| by_symptom(top));
     let redirected = chain(top).any(may_follow_redirects);
-    let mut error = Error::new(fault).with_source(source);
-    error.report_mut().processed |= redirected;
-    error
+    let mut error = Error::new(fault);
+    let processed = error.may_have_been_processed() || redirected;
+    // A client with our layers inside it may wrap their error. Its report still says that the
+    // retries are used up, and what the attempts before the last may have done.
+    if let Some(ours) = Error::find(top).filter(|ours| ours.attempts() > 0) {
+        error.report_mut().clone_from(ours.report_ref());
+    }
+    error.report_mut().processed |= processed;
+    error.with_source(source)
 }
 
 /// The fault, if this link settles it whatever lies below.
