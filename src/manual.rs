@@ -9,6 +9,7 @@ macro_rules! pages {
 
 pages! {
     observability: "observability.md",
+    testing: "testing.md",
 }
 
 #[cfg(feature = "redis")]
