@@ -16,3 +16,8 @@ pages! {
 pages! {
     exactly_once: "exactly-once.md",
 }
+
+#[cfg(feature = "tonic")]
+pages! {
+    tonic: "tonic.md",
+}

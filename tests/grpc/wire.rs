@@ -78,6 +78,10 @@ impl Wire {
 /// Relays TLS connections to a plain server until the test's runtime ends.
 pub async fn terminate_tls(server: SocketAddr) -> SocketAddr {
     let key = IDENTITY.signing_key.serialize_der().try_into().unwrap();
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, which no test needs"
+    )]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let mut config = rustls::ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
