@@ -64,10 +64,6 @@ impl Dependency {
         &self.uri
     }
 
-    pub(crate) fn service(&self) -> ServiceId {
-        self.service
-    }
-
     /// Whether only the wrapped service identifies it, so that each `layer()` call makes another.
     #[inline]
     pub(crate) fn is_anonymous(&self) -> bool {

@@ -19,7 +19,10 @@ pub mod telemetry;
 
 // The layers. None imports another.
 pub mod circuit_breaker;
+pub mod concurrency_limit;
 pub mod deduplication;
+pub mod fallback;
+pub mod hedge;
 pub mod idempotency;
 pub mod rate_limit;
 pub mod retry;
@@ -41,9 +44,12 @@ mod manual;
 pub use body::{Body, Replay, ReplayBody, ResponseBody};
 pub use budget::Budget;
 pub use circuit_breaker::{CircuitBreakerHandle, CircuitBreakerLayer};
+pub use concurrency_limit::ConcurrencyLimitLayer;
 pub use deduplication::DeduplicationLayer;
 pub use dependency::Dependency;
 pub use error::{BoxError, Error, ErrorKind, Phase};
+pub use fallback::{Failover, FallbackLayer};
+pub use hedge::HedgeLayer;
 pub use idempotency::IdempotencyKeyLayer;
 pub use pipeline::{CloneService, ResponseFuture};
 pub use policy::{Deadline, DidNotAct, RequestPolicy};

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use bytes::{Buf, Bytes};
+use futures_util::FutureExt;
 use http_body::Body as _;
 use http_body_util::combinators::{BoxBody, UnsyncBoxBody};
 use http_body_util::{BodyExt, Empty, Full};
@@ -47,6 +48,7 @@ enum Kind<B> {
         body: B,
         len: u64,
         copy: fn(&B) -> B,
+        read: fn(B) -> Option<Bytes>,
     },
     Stream {
         tape: Tape,
@@ -55,9 +57,20 @@ enum Kind<B> {
 }
 
 impl<B> Replay<B> {
-    /// For a body of `len` bytes that is all in memory; `copy` makes one for each attempt.
-    pub fn in_memory(body: B, len: u64, copy: fn(&B) -> B) -> Self {
-        Self(Kind::Memory { body, len, copy })
+    /// For a body that is all in memory; `copy` makes one for each attempt.
+    #[inline]
+    pub fn in_memory(body: B, copy: fn(&B) -> B) -> Self
+    where
+        B: http_body::Body,
+    {
+        let len = body.size_hint().lower();
+        let read = |body: B| Some(body.collect().now_or_never()?.ok()?.to_bytes());
+        Self(Kind::Memory {
+            body,
+            len,
+            copy,
+            read,
+        })
     }
 
     /// For a stream, which is recorded as it is sent; `rebuild` turns each attempt's stream back
@@ -87,15 +100,35 @@ impl<B> Replay<B> {
                 bytes: bytes.clone(),
                 rebuild: *rebuild,
             },
-            Kind::Memory { body, len, copy } => Kind::Memory {
+            Kind::Memory {
+                body,
+                len,
+                copy,
+                read,
+            } => Kind::Memory {
                 body: copy(body),
                 len: *len,
                 copy: *copy,
+                read: *read,
             },
             Kind::Stream { tape, rebuild } => Kind::Stream {
                 tape: tape.share(cap),
                 rebuild: *rebuild,
             },
+        }))
+    }
+
+    /// The same bytes for a service that takes this crate's body type.
+    pub(crate) fn into_any(self) -> Option<Replay<Body>> {
+        let rebuild = |body| body;
+        Some(Replay(match self.0 {
+            Kind::Opaque(_) => return None,
+            Kind::Whole { bytes, .. } => Kind::Whole { bytes, rebuild },
+            Kind::Memory { body, read, .. } => Kind::Whole {
+                bytes: read(body)?.into(),
+                rebuild,
+            },
+            Kind::Stream { tape, .. } => Kind::Stream { tape, rebuild },
         }))
     }
 
@@ -154,8 +187,7 @@ impl<D: Buf + Clone + Send + 'static> ReplayBody for Full<D> {
 
     #[inline]
     fn into_replay(self) -> Replay<Self> {
-        let len = self.size_hint().lower();
-        Replay::in_memory(self, len, Self::clone)
+        Replay::in_memory(self, Self::clone)
     }
 }
 
@@ -163,7 +195,7 @@ impl<D: Send + 'static> ReplayBody for Empty<D> {
     type Sent = Self;
 
     fn into_replay(self) -> Replay<Self> {
-        Replay::in_memory(self, 0, Self::clone)
+        Replay::streamed(Body::empty(), |_| Self::default())
     }
 }
 
@@ -171,7 +203,7 @@ impl ReplayBody for () {
     type Sent = Self;
 
     fn into_replay(self) -> Replay<Self> {
-        Replay::in_memory(self, 0, Self::clone)
+        Replay::streamed(Body::empty(), |_| Self::default())
     }
 }
 
@@ -180,8 +212,7 @@ impl ReplayBody for String {
     type Sent = Self;
 
     fn into_replay(self) -> Replay<Self> {
-        let len = self.len() as u64;
-        Replay::in_memory(self, len, Self::clone)
+        Replay::in_memory(self, Self::clone)
     }
 }
 

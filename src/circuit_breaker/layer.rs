@@ -154,6 +154,11 @@ impl CircuitBreakerLayer {
 
     shared_setters!();
 
+    /// Keeps its own rules, but lists its circuits with those of `other`.
+    pub(crate) fn share_circuits_of(&mut self, other: &Self) {
+        self.breaker.circuits = other.breaker.circuits.clone();
+    }
+
     fn rules(&mut self) -> &mut Rules {
         Arc::make_mut(&mut self.breaker.rules)
     }

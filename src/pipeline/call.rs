@@ -127,7 +127,11 @@ impl<'a> Call<'a> {
         &self,
         outcome: Outcome<R>,
     ) -> Result<Response<ResponseBody<R>>, Error> {
-        if self.tally.attempts == 1 && outcome.verdict.is_success() && outcome.result.is_ok() {
+        if self.tally.attempts == 1
+            && outcome.verdict.is_success()
+            && outcome.result.is_ok()
+            && self.stop.is_none()
+        {
             return outcome.result;
         }
         self.finish_with_report(outcome)

@@ -1,11 +1,19 @@
-use http::Response;
+use std::time::Duration;
 
-use crate::body::ResponseBody;
+use http::Response;
+use tokio::time::Instant;
+
+use crate::body::{ReadAhead, Replay, ResponseBody};
 use crate::classify::{Health, Verdict};
-use crate::error::Error;
+use crate::error::{BoxError, Error};
 use crate::grpc;
 use crate::report::Report;
 use crate::telemetry::Cause;
+
+/// How much of a rejected response is kept in case it turns out to be the last.
+const KEPT_BYTES: usize = 256 * 1024;
+/// It is read until the next attempt is due, but for no less and no more than this.
+const READ_TIME: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(1));
 
 /// A result on its way up through the stages, classified once at the bottom.
 pub(crate) struct Outcome<R> {
@@ -37,6 +45,33 @@ impl<R> Outcome<R> {
             Ok(response) => response.extensions().get(),
             Err(error) => Some(error.report_ref()),
         }
+    }
+
+    /// Copies a rejected response and frees its connection, then takes `upload` back from it.
+    ///
+    /// If the upload outgrew the replay cap meanwhile, the response stays whole and this is false.
+    pub(crate) async fn set_aside<B>(
+        &mut self,
+        next_due: Instant,
+        upload: Option<&mut Replay<B>>,
+    ) -> bool
+    where
+        R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+    {
+        let rewind = move || upload.is_none_or(|upload| upload.rewind());
+        let Ok(response) = &mut self.result else {
+            return rewind();
+        };
+        let now = Instant::now();
+        let limit = next_due.clamp(now + READ_TIME.0, now + READ_TIME.1);
+        let mut kept = ReadAhead::take(response.body_mut());
+        while kept.read(KEPT_BYTES, limit).await.is_some() {}
+        let rewound = rewind();
+        if rewound {
+            kept.let_go();
+        }
+        *response.body_mut() = kept.into_body();
+        rewound
     }
 
     pub(crate) fn cause(&self) -> Cause {

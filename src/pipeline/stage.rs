@@ -1,3 +1,5 @@
+use futures_util::future::Either;
+
 use super::call::Call;
 use super::outcome::Outcome;
 use super::request::Outbound;
@@ -23,6 +25,22 @@ pub(crate) trait Stage: Sync {
         request: &mut Outbound<B>,
         next: &mut N,
     ) -> impl Future<Output = Outcome<N::Body>> + Send;
+}
+
+/// A stage that is off by default. It is boxed when on, so that it adds nothing to other calls.
+impl<S: Stage> Stage for Option<S> {
+    #[inline]
+    fn run<B: Send + 'static, N: Next<B>>(
+        &self,
+        call: &mut Call<'_>,
+        request: &mut Outbound<B>,
+        next: &mut N,
+    ) -> impl Future<Output = Outcome<N::Body>> + Send {
+        match self {
+            None => Either::Left(next.send(call, request)),
+            Some(stage) => Either::Right(Box::pin(stage.run(call, request, next))),
+        }
+    }
 }
 
 /// A stage followed by the rest.

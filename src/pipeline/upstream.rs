@@ -39,16 +39,6 @@ impl<'a, S> Upstream<'a, S> {
         }
     }
 
-    /// The same service, judged by another classifier.
-    pub(crate) fn judged_by<'b>(&'b mut self, classifier: &'b Classifier) -> Upstream<'b, S> {
-        let reports_attempts = self.reports_attempts;
-        Upstream {
-            service: Held::Borrowed(self.service()),
-            classifier,
-            reports_attempts,
-        }
-    }
-
     fn service(&mut self) -> &mut S {
         match &mut self.service {
             Held::Borrowed(service) => service,

@@ -94,6 +94,8 @@ pub enum StopReason {
     Refused,
     /// The request said never to retry, or the stack has no retry layer.
     RetryDisabled,
+    /// The call failed, and the fallback function supplied this response.
+    FellBack,
 }
 
 impl StopReason {
@@ -110,6 +112,7 @@ impl StopReason {
             Self::Deadline => "deadline",
             Self::Refused => "refused",
             Self::RetryDisabled => "retry_disabled",
+            Self::FellBack => "fell_back",
         }
     }
 }

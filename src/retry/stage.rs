@@ -5,18 +5,13 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 
 use super::plan::{Failure, Plan, Rules};
-use crate::body::{ReadAhead, Replay};
+
 use crate::budget::Accounts;
-use crate::error::{BoxError, Fault, Phase};
+use crate::error::{Fault, Phase};
 use crate::pipeline::{Call, Next, Outbound, Outcome, Spare, Stage};
 use crate::report::StopReason;
 use crate::telemetry::EventKind;
 use crate::{clock, grpc, jitter};
-
-/// How much of a rejected response is kept in case it turns out to be the last.
-const KEPT_BYTES: usize = 256 * 1024;
-/// It is read during the wait, but for no less and no more than this.
-const READ_TIME: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(1));
 
 #[derive(Clone, Debug)]
 pub(crate) struct Retrier {
@@ -67,7 +62,7 @@ impl Retrier {
         mut wake: Instant,
     ) -> Outcome<N::Body> {
         let stop = loop {
-            if !set_aside(&mut last, &mut spare.body, call, wake).await {
+            if !last.set_aside(wake, Some(&mut spare.body)).await {
                 break StopReason::BodyNotReplayable;
             }
             if wake > call.now {
@@ -169,32 +164,6 @@ fn worthwhile_and_safe<R>(call: &Call<'_>, outcome: &Outcome<R>) -> Result<(), S
         _ if call.repeatable || call.asked.keyed || outcome.verdict.permits_repeat() => Ok(()),
         _ => Err(NotSafeToRepeat),
     }
-}
-
-/// Copies a rejected response and frees its connection, then takes the request body back.
-///
-/// If the upload outgrew the replay cap meanwhile, the response stays whole and this returns false.
-async fn set_aside<B, R>(
-    outcome: &mut Outcome<R>,
-    body: &mut Replay<B>,
-    call: &Call<'_>,
-    wake: Instant,
-) -> bool
-where
-    R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
-{
-    let Ok(response) = &mut outcome.result else {
-        return body.rewind();
-    };
-    let limit = wake.clamp(call.now + READ_TIME.0, call.now + READ_TIME.1);
-    let mut kept = ReadAhead::take(response.body_mut());
-    while kept.read(KEPT_BYTES, limit).await.is_some() {}
-    let rewound = body.rewind();
-    if rewound {
-        kept.let_go();
-    }
-    *response.body_mut() = kept.into_body();
-    rewound
 }
 
 fn give_up<R>(call: &mut Call<'_>, outcome: Outcome<R>, reason: StopReason) -> Outcome<R> {

@@ -2,7 +2,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::circuit_breaker::{CircuitBreakerHandle, CircuitBreakerLayer};
+use crate::concurrency_limit::{Bulkhead, ConcurrencyLimitLayer};
 use crate::dependency::Selector;
+use crate::fallback::{Alternatives, FallbackLayer};
+use crate::hedge::{HedgeLayer, Hedger};
 use crate::idempotency::IdempotencyKeyLayer;
 use crate::pipeline::{Shared, repeat_setters, shared_setters};
 use crate::rate_limit::RateLimitLayer;
@@ -36,6 +39,9 @@ pub struct ResilienceLayer {
     pub(super) retry: RetryLayer,
     pub(super) breaker: CircuitBreakerLayer,
     pub(super) rate_limit: RateLimitLayer,
+    pub(super) bulkhead: Option<Bulkhead>,
+    pub(super) hedger: Option<Hedger>,
+    pub(super) alternatives: Option<Alternatives>,
     pub(super) overrides: Vec<(Selector, ResilienceLayer)>,
     pub(super) shared: Shared,
     stats: Arc<StatsCounters>,
@@ -51,6 +57,9 @@ impl ResilienceLayer {
             retry: RetryLayer::new(),
             breaker: CircuitBreakerLayer::new(),
             rate_limit: RateLimitLayer::adaptive(),
+            bulkhead: None,
+            hedger: None,
+            alternatives: None,
             overrides: Vec::new(),
             shared: Shared {
                 observer: Observer::counting(stats.clone()),
@@ -105,6 +114,9 @@ impl ResilienceLayer {
     /// Replaces the circuit breaker.
     pub fn circuit_breaker(mut self, mut layer: CircuitBreakerLayer) -> Self {
         self.shared.absorb(&mut layer.shared);
+        for (_, other) in &mut self.overrides {
+            other.breaker.share_circuits_of(&layer);
+        }
         self.breaker = layer;
         self
     }
@@ -116,9 +128,31 @@ impl ResilienceLayer {
         self
     }
 
+    /// Adds a concurrency limit.
+    pub fn concurrency_limit(mut self, mut layer: ConcurrencyLimitLayer) -> Self {
+        self.shared.absorb(&mut layer.shared);
+        self.bulkhead = Some(layer.bulkhead);
+        self
+    }
+
+    /// Adds hedging.
+    pub fn hedge(mut self, mut layer: HedgeLayer) -> Self {
+        self.shared.absorb(&mut layer.shared);
+        self.hedger = Some(layer.hedger);
+        self
+    }
+
+    /// Adds failover or a fallback response. The deadline covers the alternatives too.
+    pub fn fallback(mut self, mut layer: FallbackLayer) -> Self {
+        self.shared.absorb(&mut layer.shared);
+        self.alternatives = Some(layer.alternatives);
+        self
+    }
+
     /// Sends calls to one dependency, given by its name, origin or host, through `layer` instead.
     ///
-    /// The dependency names, hooks and counters stay those of `self`. The last match wins.
+    /// The dependency names, hooks, counters and circuit handle stay those of `self`. The last
+    /// match wins.
     ///
     /// ```
     /// use tower_steady::ResilienceLayer;
@@ -132,8 +166,9 @@ impl ResilienceLayer {
     ///
     /// If `dependency` is empty.
     #[track_caller]
-    pub fn for_dependency(mut self, dependency: &str, layer: Self) -> Self {
+    pub fn for_dependency(mut self, dependency: &str, mut layer: Self) -> Self {
         let dependency = crate::check::setting("dependency", crate::check::name(dependency));
+        layer.breaker.share_circuits_of(&self.breaker);
         self.overrides.push((Selector::new(dependency), layer));
         self
     }

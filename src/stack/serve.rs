@@ -40,9 +40,12 @@ impl Pipeline for ResilienceLayer {
         let next = Upstream::new(inner, &layer.shared.classifier).reporting_attempts();
         let next = Then(&layer.rate_limit.pacing.last_check, next);
         let next = Then(&layer.rate_limit.ceiling, next);
+        let next = Then(&layer.bulkhead, next);
         let next = Then(&layer.rate_limit.pacing, next);
         let next = Then(&layer.breaker.breaker, next);
-        Then(&layer.retry.retrier, next).send(call, request).await
+        let next = Then(&layer.hedger, next);
+        let next = Then(&layer.retry.retrier, next);
+        Then(&layer.alternatives, next).send(call, request).await
     }
 }
 

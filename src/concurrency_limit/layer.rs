@@ -1,0 +1,112 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::slots::Size;
+use super::stage::Bulkhead;
+use crate::check::{self, setting};
+use crate::pipeline::{
+    Call, Inner, Outbound, Outcome, Pipeline, Shared, Stage, Upstream, middleware, shared_setters,
+};
+use crate::state::Patience;
+
+/// Limits the calls in flight to each [`Dependency`](crate::Dependency).
+///
+/// A call holds its slot until its response body ends or is dropped. Others wait in order, and are
+/// refused with [`ErrorKind::Overloaded`](crate::ErrorKind::Overloaded) when the queue is full or
+/// their wait is over.
+///
+/// Clones share their slots.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ConcurrencyLimitLayer {
+    pub(crate) bulkhead: Bulkhead,
+    pub(crate) shared: Shared,
+}
+
+impl ConcurrencyLimitLayer {
+    /// Allows `limit` calls at once.
+    ///
+    /// # Panics
+    ///
+    /// If `limit` is zero.
+    #[track_caller]
+    pub fn new(limit: u32) -> Self {
+        Self::sized(Size::Fixed(setting("limit", check::positive(limit))))
+    }
+
+    /// Finds the limit from latency and from overload answers (429, 503, 504, 529 and timeouts).
+    /// It starts at 20 and stays between 1 and 1,000.
+    pub fn adaptive() -> Self {
+        Self::adaptive_up_to(1000)
+    }
+
+    /// Like [`adaptive`](Self::adaptive), never going above `max_limit`.
+    ///
+    /// # Panics
+    ///
+    /// If `max_limit` is zero.
+    #[track_caller]
+    pub fn adaptive_up_to(max_limit: u32) -> Self {
+        Self::sized(Size::AtMost(setting(
+            "max_limit",
+            check::positive(max_limit),
+        )))
+    }
+
+    fn sized(size: Size) -> Self {
+        let patience = Patience {
+            max_queue: 4096,
+            max_wait: Duration::from_secs(30),
+        };
+        Self {
+            bulkhead: Bulkhead {
+                size,
+                patience,
+                lines: Arc::default(),
+            },
+            shared: Shared::default(),
+        }
+    }
+
+    /// Sets the longest wait for a slot, 30 s by default. Keep it short to shed excess load.
+    pub fn max_wait(mut self, limit: Duration) -> Self {
+        self.bulkhead.patience.max_wait = limit;
+        self
+    }
+
+    /// Sets how many callers may wait for one dependency, 4,096 by default.
+    pub fn max_queue(mut self, callers: usize) -> Self {
+        self.bulkhead.patience.max_queue = callers;
+        self
+    }
+
+    /// Refuses a call that would have to wait.
+    pub fn fail_fast(self) -> Self {
+        self.max_wait(Duration::ZERO)
+    }
+
+    shared_setters!();
+}
+
+impl Pipeline for ConcurrencyLimitLayer {
+    fn shared(&self) -> &Shared {
+        &self.shared
+    }
+
+    async fn serve<B: Send + 'static, S: Inner<B>>(
+        &self,
+        call: &mut Call<'_>,
+        request: &mut Outbound<B>,
+        inner: &mut S,
+    ) -> Outcome<S::Body> {
+        self.bulkhead
+            .run(
+                call,
+                request,
+                &mut Upstream::new(inner, &self.shared.classifier),
+            )
+            .await
+    }
+}
+
+middleware!(ConcurrencyLimitLayer => ConcurrencyLimit, any);

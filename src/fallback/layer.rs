@@ -1,0 +1,76 @@
+use std::sync::Arc;
+
+use http::Response;
+
+use super::failover::Failover;
+use super::stage::{Alternatives, Failure};
+use crate::body::Body;
+use crate::pipeline::{
+    Call, Inner, Outbound, Outcome, Pipeline, Shared, Stage, Upstream, middleware, repeat_setters,
+    shared_setters,
+};
+
+/// Gives a call that failed to other services in order, and then to a function.
+///
+/// A call has failed when its dependency is failing, throttling or cut off; an answer such as a
+/// 404 stands. Every call starts at the primary, so with a circuit breaker below, calls go straight
+/// to the alternatives during an outage and return when it ends.
+///
+/// A request that may have been processed fails over only if it is repeatable. An idempotency key
+/// is not enough, since the other service has never seen it.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct FallbackLayer {
+    pub(crate) alternatives: Alternatives,
+    pub(crate) shared: Shared,
+}
+
+impl FallbackLayer {
+    /// A layer with no alternatives yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a service, to be tried after those already added.
+    pub fn fail_over(mut self, alternative: Failover) -> Self {
+        self.alternatives.services.push(alternative);
+        self
+    }
+
+    /// Supplies a response when no service could. `None` lets the failure through.
+    ///
+    /// The response's report says [`StopReason::FellBack`](crate::StopReason::FellBack).
+    pub fn respond_with(
+        mut self,
+        respond: impl Fn(&Failure<'_>) -> Option<Response<Body>> + Send + Sync + 'static,
+    ) -> Self {
+        self.alternatives.respond = Some(Arc::new(respond));
+        self
+    }
+
+    repeat_setters!();
+    shared_setters!();
+}
+
+impl Pipeline for FallbackLayer {
+    fn shared(&self) -> &Shared {
+        &self.shared
+    }
+
+    async fn serve<B: Send + 'static, S: Inner<B>>(
+        &self,
+        call: &mut Call<'_>,
+        request: &mut Outbound<B>,
+        inner: &mut S,
+    ) -> Outcome<S::Body> {
+        self.alternatives
+            .run(
+                call,
+                request,
+                &mut Upstream::new(inner, &self.shared.classifier),
+            )
+            .await
+    }
+}
+
+middleware!(FallbackLayer => Fallback, replayed);

@@ -1,0 +1,137 @@
+//! The race between an attempt and its hedge.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{Either, join, select};
+use http::StatusCode;
+use tokio::time::{Instant, timeout_at};
+
+use super::latency::Latency;
+use crate::body::DEFAULT_REPLAY_CAP;
+use crate::budget::Accounts;
+use crate::classify::Health;
+use crate::clock;
+use crate::error::BoxError;
+use crate::pipeline::{Call, Next, Outbound, Outcome, Spare, Stage};
+use crate::state::{Keyed, Summarized};
+use crate::telemetry::{Cause, EventKind};
+
+#[derive(Clone, Debug)]
+pub(super) enum Delay {
+    Fixed(Duration),
+    Percentile(f64, Arc<Keyed<Summarized<Latency>>>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Hedger {
+    pub(super) delay: Delay,
+    pub(super) accounts: Accounts,
+}
+
+impl Stage for Hedger {
+    async fn run<B: Send + 'static, N: Next<B>>(
+        &self,
+        call: &mut Call<'_>,
+        request: &mut Outbound<B>,
+        next: &mut N,
+    ) -> Outcome<N::Body> {
+        if !call.repeatable && !call.asked.keyed {
+            return next.send(call, request).await;
+        }
+        let dependency = call.dependency.id();
+        let (delay, latency) = match &self.delay {
+            Delay::Fixed(delay) => (Some(*delay), None),
+            Delay::Percentile(percentile, all) => {
+                let latency = all.get_or_insert(dependency, call.now, || {
+                    Summarized::new(Latency::new(*percentile))
+                });
+                (latency.estimate(), Some(latency))
+            }
+        };
+        let outcome =
+            match delay.and_then(|delay| Some((delay, Spare::of(request, DEFAULT_REPLAY_CAP)?))) {
+                Some((delay, mut spare)) => self.race(call, request, &mut spare, next, delay).await,
+                None => next.send(call, request).await,
+            };
+        if outcome.verdict.health == Health::Success {
+            self.accounts.record_success(dependency);
+            if let Some(latency) = latency {
+                latency.update(|latency| latency.record(Instant::now() - call.now));
+            }
+        }
+        outcome
+    }
+}
+
+impl Hedger {
+    async fn race<B: Send + 'static, N: Next<B>>(
+        &self,
+        call: &mut Call<'_>,
+        request: &mut Outbound<B>,
+        spare: &mut Spare<B>,
+        next: &mut N,
+        delay: Duration,
+    ) -> Outcome<N::Body> {
+        let (mut hedge_call, mut hedge_next) = (call.clone(), next.clone());
+        hedge_call.tally.attempts += 1;
+        let (before_hedge, keyed) = (hedge_call.tally.attempts, call.asked.keyed);
+        let outcome = {
+            let mut first = pin!(next.send(call, request));
+            if let Ok(outcome) =
+                timeout_at(clock::after(hedge_call.now, delay), first.as_mut()).await
+            {
+                return outcome;
+            }
+            hedge_call.now = Instant::now();
+            // An upload that is still coming cannot be sent twice at once.
+            let affordable = spare.body.is_complete()
+                && self
+                    .accounts
+                    .withdraw(hedge_call.dependency.id(), hedge_call.now);
+            let Some(mut request) = affordable.then(|| spare.request(&hedge_call)).flatten() else {
+                return first.await;
+            };
+            hedge_call.emit(EventKind::Hedged { after: delay });
+            match select(
+                first,
+                Box::pin(hedge_next.send(&mut hedge_call, &mut request)),
+            )
+            .await
+            {
+                Either::Left((early, rival)) => settle(early, rival, keyed).await,
+                Either::Right((early, rival)) => settle(early, rival, keyed).await,
+            }
+        };
+        if hedge_call.tally.attempts > before_hedge {
+            // Either attempt may be the one that answered, so neither vouches for the other.
+            call.tally.attempts += hedge_call.tally.attempts - before_hedge;
+            call.tally.processed |= hedge_call.tally.processed;
+            call.tally.processed_before_last = call.tally.processed;
+        }
+        outcome
+    }
+}
+
+/// Returns the early outcome if it is a real answer, and otherwise gives its rival the chance.
+async fn settle<R>(
+    mut early: Outcome<R>,
+    rival: impl Future<Output = Outcome<R>>,
+    keyed: bool,
+) -> Outcome<R>
+where
+    R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+{
+    let key_in_use = keyed && early.cause() == Cause::Status(StatusCode::CONFLICT);
+    if early.verdict.health == Health::Success && !early.verdict.retry && !key_in_use {
+        return early;
+    }
+    // The rival may be queueing for the very slot that this response holds.
+    let (_, mut late) = join(early.set_aside::<()>(Instant::now(), None), rival).await;
+    if late.is_refusal() {
+        return early;
+    }
+    late.verdict.delay = late.verdict.delay.max(early.verdict.delay);
+    late
+}
