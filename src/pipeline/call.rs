@@ -167,6 +167,11 @@ impl<'a> Call<'a> {
                 #[cfg(feature = "tonic")]
                 if self.ends_in_tonic {
                     report.write_to(response.headers_mut());
+                    // tonic would read a proxy's error page as messages, and say INTERNAL. Without
+                    // the page it takes the code from the HTTP status, as gRPC specifies.
+                    if !response.status().is_success() && !grpc::is_grpc(response.headers()) {
+                        *response.body_mut() = ResponseBody::default();
+                    }
                 }
                 response.extensions_mut().insert(report);
                 Ok(response)

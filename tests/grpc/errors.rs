@@ -75,6 +75,23 @@ async fn a_stream_that_breaks_or_ends_without_a_status_is_unavailable() {
 }
 
 #[tokio::test]
+async fn a_proxys_error_page_has_the_code_of_its_http_status() {
+    for (http, code) in [
+        (502, Code::Unavailable),
+        (429, Code::Unavailable),
+        (401, Code::Unauthenticated),
+        (404, Code::Unimplemented),
+    ] {
+        let page = Reply::status(http)
+            .header("content-type", "text/html")
+            .body("<html></html>");
+        let layer = preset().retry(RetryLayer::new().max_retries(0));
+        let (_server, mut client) = Wire::Plain.scripted(&layer, [page]).await;
+        assert_eq!(client.get_item(item("tea")).await.unwrap_err().code(), code);
+    }
+}
+
+#[tokio::test]
 async fn silence_before_or_within_the_answer_is_deadline_exceeded() {
     for wire in WIRES {
         for (layer, reply) in [
