@@ -19,6 +19,9 @@ pub(crate) fn fingerprint(key: impl Hash) -> u64 {
 pub(crate) struct ServiceId(u64);
 
 impl ServiceId {
+    /// For calls that always have a name or an origin.
+    pub(crate) const UNUSED: Self = Self(0);
+
     pub(crate) fn next() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         Self(NEXT.fetch_add(1, Ordering::Relaxed))

@@ -51,6 +51,9 @@ pub use error::{BoxError, Error, ErrorKind, Phase};
 pub use fallback::{Failover, FallbackLayer};
 pub use hedge::HedgeLayer;
 pub use idempotency::IdempotencyKeyLayer;
+pub use integration::{Inbound, InboundLayer};
+#[cfg(feature = "reqwest")]
+pub use integration::{RedirectsOff, ReqwestService};
 pub use pipeline::{CloneService, ResponseFuture};
 pub use policy::{Deadline, DidNotAct, RequestPolicy};
 pub use rate_limit::{Cost, Rate, RateLimitLayer};

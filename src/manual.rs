@@ -21,3 +21,13 @@ pages! {
 pages! {
     tonic: "tonic.md",
 }
+
+#[cfg(feature = "axum")]
+pages! {
+    axum: "axum.md",
+}
+
+#[cfg(feature = "reqwest")]
+pages! {
+    reqwest: "reqwest.md",
+}

@@ -18,6 +18,12 @@ pub(crate) struct Breaker {
     pub(crate) judges_bodies: bool,
 }
 
+impl Breaker {
+    pub(crate) fn counts_slow_calls(&self) -> bool {
+        self.rules.slow_calls.is_some()
+    }
+}
+
 impl Stage for Breaker {
     #[inline]
     async fn run<B: Send + 'static, N: Next<B>>(

@@ -15,7 +15,7 @@ use crate::telemetry::Cause;
 #[derive(Clone, Debug)]
 pub(crate) struct Bulkhead {
     pub(super) size: Size,
-    pub(super) patience: Patience,
+    pub(crate) patience: Patience,
     pub(super) lines: Arc<Keyed<Line<Slots>>>,
 }
 

@@ -43,6 +43,18 @@ impl<S: Stage> Stage for Option<S> {
     }
 }
 
+impl<S: Stage> Stage for &S {
+    #[inline]
+    fn run<B: Send + 'static, N: Next<B>>(
+        &self,
+        call: &mut Call<'_>,
+        request: &mut Outbound<B>,
+        next: &mut N,
+    ) -> impl Future<Output = Outcome<N::Body>> + Send {
+        S::run(self, call, request, next)
+    }
+}
+
 /// A stage followed by the rest.
 pub(crate) struct Then<'a, S, N>(pub(crate) &'a S, pub(crate) N);
 

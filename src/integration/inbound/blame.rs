@@ -1,0 +1,73 @@
+//! One circuit serves all clients, so a failure that a client brought about must not count.
+
+use std::time::Duration;
+
+use http::StatusCode;
+use tokio::time::Instant;
+
+use crate::body::{Progress, Upload};
+use crate::classify::Health;
+use crate::grpc;
+use crate::pipeline::{Call, Next, Outbound, Outcome, Stage};
+use crate::policy::DidNotAct;
+
+/// A client that allows less than this has not given the handler a fair chance.
+const FAIR_CHANCE: Duration = Duration::from_secs(1);
+/// The upload and the queues may take this long, or a tenth of the deadline if that is less.
+const PROMPT_START: Duration = Duration::from_secs(1);
+
+/// Sits below the breaker and the limits, and makes such failures neutral.
+pub(super) struct Blame {
+    pub(super) upload: Option<Upload>,
+    /// The call's deadline, if it came with the request.
+    pub(super) clients_deadline: Option<Instant>,
+    /// Whether a slow success counts against the server too.
+    pub(super) answers_are_timed: bool,
+}
+
+impl Stage for Blame {
+    async fn run<B: Send + 'static, N: Next<B>>(
+        &self,
+        call: &mut Call<'_>,
+        request: &mut Outbound<B>,
+        next: &mut N,
+    ) -> Outcome<N::Body> {
+        let mut outcome = next.send(call, request).await;
+        let turned_away = outcome.result.as_ref().is_ok_and(|response| {
+            response.status() == StatusCode::REQUEST_TIMEOUT
+                || response.extensions().get::<DidNotAct>().is_some()
+        });
+        let excused = match outcome.verdict.health {
+            Health::Failure => turned_away || self.held_up(call) || self.rushed(call),
+            Health::Success => self.answers_are_timed && self.held_up(call),
+            // A handler that throttles one client says nothing about the room for others.
+            Health::Throttled | Health::Neutral => true,
+        };
+        if excused {
+            outcome.verdict = outcome.verdict.with_health(Health::Neutral);
+        }
+        outcome
+    }
+}
+
+impl Blame {
+    /// Whether the handler got the whole request late, or never.
+    fn held_up(&self, call: &Call<'_>) -> bool {
+        let complete = match self.upload.as_ref().map(Upload::progress) {
+            Some(Progress::Failed | Progress::Starved { .. }) => return true,
+            Some(Progress::Ended { at, .. } | Progress::Sending { since: at, .. }) => at,
+            Some(Progress::Unread) | None => call.now,
+        };
+        let prompt = call.deadline.map_or(PROMPT_START, |deadline| {
+            PROMPT_START.min((deadline - call.started) / 10)
+        });
+        complete - call.started > prompt
+    }
+
+    /// A handler that passes a deadline on fails in many ways when it is too short, some at once.
+    fn rushed(&self, call: &Call<'_>) -> bool {
+        self.clients_deadline.is_some_and(|deadline| {
+            deadline - call.started < FAIR_CHANCE || grpc::is_due(Some(deadline))
+        })
+    }
+}

@@ -1,0 +1,147 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::circuit_breaker::CircuitBreakerLayer;
+use crate::concurrency_limit::ConcurrencyLimitLayer;
+use crate::pipeline::{Naming, Shared};
+use crate::rate_limit::RateLimitLayer;
+use crate::state::Patience;
+use crate::timeout::TimeoutLayer;
+
+/// The dependency that all requests belong to, so that no header or URI can choose another.
+const NAME: &str = "inbound";
+
+/// Puts timeouts, limits and a circuit breaker in front of an axum `Router`, a tonic server
+/// or any hyper service. It answers every request itself, so it needs no error handler.
+///
+/// ```
+/// use std::time::Duration;
+/// use axum::{Router, routing::get};
+/// use tower_steady::{CircuitBreakerLayer, InboundLayer, RateLimitLayer};
+///
+/// let limits = InboundLayer::new()
+///     .deadline(Duration::from_secs(10))
+///     .rate_limit(RateLimitLayer::per_second(100).burst(20))
+///     .circuit_breaker(CircuitBreakerLayer::new());
+/// # #[cfg(feature = "axum")]
+/// let app: Router = Router::new().route("/", get(async || "hello")).layer(limits);
+/// ```
+///
+/// | Outcome | HTTP | gRPC | Handler ran |
+/// |---|---|---|---|
+/// | Over the rate limit | 429, `Retry-After` | `RESOURCE_EXHAUSTED`, pushback | no |
+/// | Over the concurrency limit | 503, `Retry-After` | `RESOURCE_EXHAUSTED`, pushback | no |
+/// | Circuit open | 503, `Retry-After` | `UNAVAILABLE`, pushback | no |
+/// | Timed out | 504 | `DEADLINE_EXCEEDED` | perhaps |
+///
+/// Only answers given before the handler carry [`DidNotAct`](crate::DidNotAct). Nothing is retried.
+///
+/// All routes, connections and clones share one allowance and one circuit, under the dependency
+/// name `inbound`. The hooks, classifiers and dependency names of a layer that you pass in apply
+/// to the whole adapter.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct InboundLayer(pub(super) Arc<Parts>);
+
+/// Behind an `Arc`, because axum may call `layer()` for every request.
+#[derive(Clone, Debug)]
+pub(super) struct Parts {
+    pub(super) timeout: Option<TimeoutLayer>,
+    pub(super) deadline: Option<Duration>,
+    pub(super) rate_limit: Option<RateLimitLayer>,
+    pub(super) concurrency_limit: Option<ConcurrencyLimitLayer>,
+    pub(super) breaker: Option<CircuitBreakerLayer>,
+    pub(super) shared: Shared,
+}
+
+impl InboundLayer {
+    /// Sets no limit, and only obeys and hands on a gRPC client's deadline.
+    pub fn new() -> Self {
+        Self(Arc::new(Parts {
+            timeout: None,
+            deadline: None,
+            rate_limit: None,
+            concurrency_limit: None,
+            breaker: None,
+            shared: Shared {
+                naming: Naming::Fixed(NAME.into()),
+                ..Shared::default()
+            },
+        }))
+    }
+
+    /// Limits each request from its arrival to the end of its response body.
+    ///
+    /// The handler finds the [`Deadline`](crate::Deadline) in the request's extensions, and can
+    /// pass it to its own calls. A client's `grpc-timeout` can shorten it, and never lengthen it.
+    pub fn deadline(mut self, limit: Duration) -> Self {
+        self.parts().deadline = Some(limit);
+        self
+    }
+
+    /// Limits the phases of each request, and leaves a moving upload or response alone.
+    ///
+    /// The layer's attempt limit is the time that the handler has for the response head.
+    pub fn timeout(mut self, layer: TimeoutLayer) -> Self {
+        self.parts().timeout = Some(layer);
+        self
+    }
+
+    /// Refuses requests above the layer's rates: at once, unless it was given a
+    /// [`max_wait`](RateLimitLayer::max_wait). What the handlers answer never changes the rates.
+    pub fn rate_limit(mut self, mut layer: RateLimitLayer) -> Self {
+        let default = RateLimitLayer::adaptive().ceiling.patience;
+        refuse_at_once(&mut layer.ceiling.patience, default);
+        self.absorb(&mut layer.shared);
+        self.parts().rate_limit = Some(layer);
+        self
+    }
+
+    /// Refuses requests while the layer's slots are taken: at once, unless it was given a
+    /// [`max_wait`](ConcurrencyLimitLayer::max_wait).
+    pub fn concurrency_limit(mut self, mut layer: ConcurrencyLimitLayer) -> Self {
+        let default = ConcurrencyLimitLayer::adaptive().bulkhead.patience;
+        refuse_at_once(&mut layer.bulkhead.patience, default);
+        self.absorb(&mut layer.shared);
+        self.parts().concurrency_limit = Some(layer);
+        self
+    }
+
+    /// Refuses requests while the handlers keep failing.
+    ///
+    /// It judges response heads only, and leaves out failures that follow a short `grpc-timeout`
+    /// or a slow or broken upload.
+    pub fn circuit_breaker(mut self, mut layer: CircuitBreakerLayer) -> Self {
+        layer.breaker.judges_bodies = false;
+        self.absorb(&mut layer.shared);
+        self.parts().breaker = Some(layer);
+        self
+    }
+
+    fn absorb(&mut self, other: &mut Shared) {
+        // A request left unnamed would be known by its URI, which the client writes.
+        if let Naming::By(name_of) = other.naming.clone() {
+            other.naming = Naming::By(Arc::new(move |head| {
+                name_of(head).or_else(|| Some(NAME.to_owned()))
+            }));
+        }
+        self.parts().shared.absorb(other);
+    }
+
+    fn parts(&mut self) -> &mut Parts {
+        Arc::make_mut(&mut self.0)
+    }
+}
+
+/// A limiter's default wait suits a client. On a server it would pile up connections.
+fn refuse_at_once(patience: &mut Patience, default: Patience) {
+    if patience.max_wait == default.max_wait {
+        patience.max_wait = Duration::ZERO;
+    }
+}
+
+impl Default for InboundLayer {
+    fn default() -> Self {
+        Self::new()
+    }
+}

@@ -1,0 +1,11 @@
+//! The layers in front of a server's handlers.
+
+mod answer;
+mod blame;
+mod layer;
+mod service;
+
+#[cfg(feature = "axum")]
+pub(super) use answer::gateway_status;
+pub use layer::InboundLayer;
+pub use service::Inbound;

@@ -1,0 +1,105 @@
+//! Errors on their way in from reqwest, and back out to its callers.
+
+use std::error::Error as StdError;
+use std::io;
+
+use bytes::Bytes;
+use futures_util::{FutureExt, stream};
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+
+use crate::error::{BoxError, Error, ErrorKind, Fault, Phase};
+use crate::report::{Report, ReportExt, StopReason};
+
+pub(super) fn read(error: reqwest_middleware::Error, redirects_off: bool) -> Error {
+    // A layer of ours further down has read it already.
+    if let Some(ours) = Error::find(&error).filter(|ours| is_verdict_on(&error, ours)) {
+        let mut same = Error::new(ours.fault()).with_retry_after(ours.retry_after());
+        *same.report_mut() = ours.report();
+        return same.with_source(error.into());
+    }
+    let mut error = Error::from(match error {
+        reqwest_middleware::Error::Reqwest(error) => without_urls(error),
+        other => other.into(),
+    });
+    if redirects_off {
+        error.report_mut().processed = error.fault().may_have_reached_the_application();
+    }
+    error
+}
+
+/// Ours can also be the cause of a failed upload, or of some other middleware's own call.
+fn is_verdict_on(error: &reqwest_middleware::Error, ours: &Error) -> bool {
+    match error {
+        reqwest_middleware::Error::Reqwest(error) => error.is_body() && is_disguised(ours),
+        reqwest_middleware::Error::Middleware(error) => error.is::<Error>(),
+    }
+}
+
+fn without_urls(error: reqwest::Error) -> BoxError {
+    let error = error.without_url();
+    // A refused redirect holds a second error, whose URL cannot be taken out.
+    let nested = error
+        .source()
+        .and_then(|source| source.downcast_ref::<reqwest::Error>()?.url());
+    match nested {
+        Some(_) => error.to_string().into(),
+        None => error.into(),
+    }
+}
+
+/// reqwest's timers are the caller's own, so they say no more about the upstream than a deadline.
+pub(super) fn read_in_body(error: reqwest::Error) -> BoxError {
+    if error.is_timeout() && Error::find(&error).is_none() {
+        let ours = Error::new(Fault::timed_out(Phase::Deadline));
+        return ours.with_source(error.into()).into();
+    }
+    Error::find(&error)
+        .map(|ours| Error::new(ours.fault()))
+        .unwrap_or_else(|| Error::new(Fault::BodyBroken))
+        .with_source(error.into())
+        .into()
+}
+
+/// `is_timeout()` and `is_connect()` are false for any error that is not a `reqwest::Error`.
+fn is_disguised(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Connect)
+}
+
+pub(super) fn for_caller(error: Error) -> reqwest_middleware::Error {
+    if !is_disguised(&error) {
+        return reqwest_middleware::Error::middleware(error);
+    }
+    // The one way to get a `reqwest::Error` with a source of our choice is to fail a body.
+    let failure = stream::iter([Err::<Frame<Bytes>, _>(as_source(error))]);
+    let mut body = reqwest::Body::wrap(StreamBody::new(failure));
+    match body.frame().now_or_never() {
+        Some(Some(Err(error))) => error.into(),
+        _ => unreachable!("the body fails when it is first polled"),
+    }
+}
+
+/// reqwest knows a timeout by an `io::Error` among the sources.
+pub(super) fn as_source(error: Error) -> BoxError {
+    match error.kind() {
+        ErrorKind::Timeout => io::Error::new(io::ErrorKind::TimedOut, error).into(),
+        _ => error.into(),
+    }
+}
+
+impl ReportExt for reqwest::Response {
+    fn report(&self) -> Report {
+        Report::stored_in(self.extensions())
+    }
+}
+
+/// An error that did not come through a layer counts as one attempt that may have been processed.
+impl ReportExt for reqwest_middleware::Error {
+    fn report(&self) -> Report {
+        let unknown = Report {
+            stop: StopReason::NotRetryable,
+            ..Report::FIRST_TRY
+        };
+        Error::find(self).map_or(unknown, Error::report)
+    }
+}

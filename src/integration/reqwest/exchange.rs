@@ -1,0 +1,71 @@
+//! One attempt through reqwest, told in the terms that the layers understand.
+
+use std::future::poll_fn;
+use std::pin::pin;
+
+use http::{Request, Response};
+use reqwest::{ResponseBuilderExt, Url};
+
+use super::error;
+use super::redirect::Trail;
+use crate::error::{Error, Fault};
+use crate::report::{Report, StopReason};
+
+/// Converts a request. An empty body becomes an absent one, unless `keep_empty_body`.
+pub(super) fn prepare(
+    request: Request<reqwest::Body>,
+    keep_empty_body: bool,
+) -> Result<reqwest::Request, Error> {
+    let absent = !keep_empty_body && http_body::Body::is_end_stream(request.body());
+    let mut request = reqwest::Request::try_from(request)
+        .map_err(|error| Error::new(Fault::Unsupported).with_source(error.into()))?;
+    if absent {
+        *request.body_mut() = None;
+    }
+    Ok(request)
+}
+
+pub(super) async fn exchange<F, E>(
+    mut request: reqwest::Request,
+    redirects_off: bool,
+    send: impl FnOnce(reqwest::Request) -> F,
+) -> Result<Response<reqwest::Body>, Error>
+where
+    F: Future<Output = Result<reqwest::Response, E>>,
+    E: Into<reqwest_middleware::Error>,
+{
+    let trail = Trail::lay(&mut request, redirects_off);
+    let mut sending = pin!(send(request));
+    let (response, same_method) = poll_fn(|cx| {
+        let same_method = trail.method_is_unchanged();
+        sending.as_mut().poll(cx).map(|sent| (sent, same_method))
+    })
+    .await;
+    let response = response.map_err(|failed| error::read(failed.into(), redirects_off))?;
+    let direct = same_method && trail.started_at(response.url());
+    let url = response.url().clone();
+    let mut response = or_url(Response::from(response), url);
+    // A layer of ours further down has had a closer look.
+    if !direct && response.extensions().get::<Report>().is_none() {
+        let stop = if response.status().as_u16() < 400 {
+            StopReason::Succeeded
+        } else {
+            StopReason::RetryDisabled
+        };
+        response.extensions_mut().insert(Report {
+            stop,
+            processed_earlier: true,
+            ..Report::FIRST_TRY
+        });
+    }
+    Ok(response)
+}
+
+/// Gives the response a URL unless it has one. reqwest's conversions lose it otherwise.
+pub(super) fn or_url<B>(mut response: Response<B>, url: Url) -> Response<B> {
+    if let Some(with_url) = Response::builder().url(url).extensions_mut() {
+        with_url.extend(std::mem::take(response.extensions_mut()));
+        std::mem::swap(with_url, response.extensions_mut());
+    }
+    response
+}

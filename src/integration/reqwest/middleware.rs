@@ -1,0 +1,131 @@
+//! Makes each layer a `reqwest_middleware::Middleware`.
+
+use std::task::{Context, Poll};
+
+use futures_util::future::BoxFuture;
+use http::{Extensions, Request, Response};
+use http_body_util::BodyExt;
+use http_body_util::combinators::MapErr;
+use parking_lot::Mutex;
+use reqwest_middleware::{Middleware, Next};
+use tower_service::Service;
+
+use super::error;
+use super::exchange::{exchange, or_url, prepare};
+use super::redirect::RedirectsOff;
+use crate::body::ReplayBody;
+use crate::dependency::ServiceId;
+use crate::error::{BoxError, Error};
+use crate::pipeline::{HonouredKey, Outbound, Pipeline};
+use crate::policy::{Deadline, RequestPolicy};
+
+macro_rules! middleware {
+    ($($layer:ident),*) => {$(
+        #[async_trait::async_trait]
+        impl Middleware for crate::$layer {
+            async fn handle(
+                &self,
+                request: reqwest::Request,
+                extensions: &mut Extensions,
+                next: Next<'_>,
+            ) -> reqwest_middleware::Result<reqwest::Response> {
+                run(self, request, extensions, next).await
+            }
+        }
+    )*};
+}
+
+middleware!(
+    ResilienceLayer,
+    CircuitBreakerLayer,
+    ConcurrencyLimitLayer,
+    FallbackLayer,
+    HedgeLayer,
+    IdempotencyKeyLayer,
+    RateLimitLayer,
+    RetryLayer,
+    TimeoutLayer
+);
+
+async fn run(
+    layer: &impl Pipeline,
+    request: reqwest::Request,
+    extensions: &mut Extensions,
+    next: Next<'_>,
+) -> reqwest_middleware::Result<reqwest::Response> {
+    let (url, has_body) = (request.url().clone(), request.body().is_some());
+    let mut request = outbound(request, extensions).map_err(reqwest::Error::without_url)?;
+    let mut below = Below {
+        next,
+        has_body,
+        callers_extensions: &Mutex::new(extensions),
+    };
+    match layer
+        .execute(ServiceId::UNUSED, &mut request, &mut below)
+        .await
+    {
+        // A fallback's answer has no URL of its own.
+        Ok(response) => Ok(or_url(response, url)
+            .map(|body| reqwest::Body::wrap(body.map_err(error::as_source)))
+            .into()),
+        Err(error) => Err(error::for_caller(error)),
+    }
+}
+
+fn outbound(
+    request: reqwest::Request,
+    callers_extensions: &Extensions,
+) -> reqwest::Result<Outbound<reqwest::Body>> {
+    let timeout = request.timeout().copied();
+    let mut request = Request::try_from(request)?;
+    let extensions = request.extensions_mut();
+    extensions.extend(callers_extensions.clone());
+    // reqwest would start this timeout afresh for each attempt, but it means the whole call.
+    if let Some(deadline) = timeout.map(Deadline::after) {
+        let earliest = extensions.get_or_insert(deadline);
+        *earliest = deadline.min(*earliest);
+        extensions
+            .get_or_insert_default::<RequestPolicy>()
+            .lifts_default_limits = true;
+    }
+    Ok(Outbound::new(request.map(ReplayBody::into_replay)))
+}
+
+/// The rest of the middleware and the client, as a service.
+#[derive(Clone)]
+struct Below<'a, 'e> {
+    next: Next<'a>,
+    has_body: bool,
+    callers_extensions: &'a Mutex<&'e mut Extensions>,
+}
+
+impl<'a> Service<Request<reqwest::Body>> for Below<'a, '_> {
+    type Response = Response<MapErr<reqwest::Body, fn(reqwest::Error) -> BoxError>>;
+    type Error = Error;
+    type Future = BoxFuture<'a, Result<Self::Response, Error>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<reqwest::Body>) -> Self::Future {
+        let below = self.clone();
+        Box::pin(async move {
+            let mut extensions = request.extensions().clone();
+            let redirects_off = extensions.get::<RedirectsOff>().is_some();
+            let request = prepare(request, below.has_body)?;
+            let send = |request| below.next.run(request, &mut extensions);
+            let response = exchange(request, redirects_off, send).await;
+            hand_back(extensions, &mut below.callers_extensions.lock());
+            Ok(response?.map(|body| body.map_err(error::read_in_body as _)))
+        })
+    }
+}
+
+/// Shows earlier middleware what later middleware noted, but not what holds for this call alone.
+fn hand_back(mut noted: Extensions, callers: &mut Extensions) {
+    noted.remove::<Deadline>();
+    noted.remove::<HonouredKey>();
+    noted.remove::<RequestPolicy>();
+    callers.extend(noted);
+}

@@ -1,0 +1,11 @@
+//! The layers as reqwest middleware, and `reqwest::Client` as the bottom of a Tower stack.
+
+mod body;
+mod error;
+mod exchange;
+mod middleware;
+mod redirect;
+mod service;
+
+pub use redirect::RedirectsOff;
+pub use service::ReqwestService;
