@@ -60,6 +60,7 @@ fn named(name: &str) -> Option<StopReason> {
         Deadline,
         Refused,
         RetryDisabled,
+        FellBack,
     ]
     .into_iter()
     .find(|reason| reason.as_str() == name)

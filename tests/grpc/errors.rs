@@ -7,8 +7,8 @@ use tonic::{Code, Request, Status};
 use tower::Layer;
 use tower_steady::testing::{Reply, Upstream};
 use tower_steady::{
-    CircuitState, Error, ErrorKind, IdempotencyKeyLayer, RateLimitLayer, ReportExt, RetryLayer,
-    TimeoutLayer,
+    CircuitState, ConcurrencyLimitLayer, Error, ErrorKind, IdempotencyKeyLayer, RateLimitLayer,
+    ReportExt, RetryLayer, TimeoutLayer,
 };
 
 use crate::script::{answers, breaker, drain, preset, repeatable, sends};
@@ -122,6 +122,22 @@ async fn an_open_circuit_is_unavailable_and_a_full_limit_is_resource_exhausted()
         assert_eq!(read(&status), (Code::Unavailable, ErrorKind::CircuitOpen));
         assert_eq!((status.report().attempts(), server.request_count()), (0, 1));
     }
+}
+
+#[tokio::test]
+async fn a_stream_holds_its_slot_and_a_call_with_none_is_resource_exhausted() {
+    let layer = preset().concurrency_limit(ConcurrencyLimitLayer::new(1).fail_fast());
+    let script = [sends(&["a"]).then_stall(), answers("tea")];
+    let (_server, mut client) = Wire::Plain.scripted(&layer, script).await;
+    let stream = client.list_items(item("all")).await.unwrap();
+    let status = client.get_item(item("tea")).await.unwrap_err();
+    assert_eq!(
+        read(&status),
+        (Code::ResourceExhausted, ErrorKind::Overloaded)
+    );
+
+    drop(stream);
+    client.get_item(item("tea")).await.unwrap();
 }
 
 #[tokio::test]

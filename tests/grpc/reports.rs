@@ -5,7 +5,7 @@ use tower::{Layer, ServiceExt};
 use tower_steady::testing::{Reply, Upstream};
 use tower_steady::{Report, ReportExt, StopReason};
 
-use crate::script::{answers, ends, fails, preset, pushes_back, repeatable};
+use crate::script::{answers, ends, fails, preset, pushes_back, repeatable, sends};
 use crate::shop::item;
 use crate::stacks::five;
 use crate::wire::Wire;
@@ -36,6 +36,10 @@ async fn a_response_and_a_status_both_tell_what_happened() {
         (vec![ends(&[], Code::Aborted)], (1, NotRetryable, true)),
         (
             vec![unavailable(), ends(&[], Code::Aborted)],
+            (2, NotRetryable, true),
+        ),
+        (
+            vec![unavailable(), sends(&[]).then_cut_off()],
             (2, NotRetryable, true),
         ),
         (vec![Reply::status(503)], (4, RetriesExhausted, true)),

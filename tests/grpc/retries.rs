@@ -4,7 +4,7 @@ use tokio_stream::iter;
 use tonic::Code;
 use tower::Layer;
 use tower_steady::testing::{Reply, Upstream};
-use tower_steady::{Backoff, ReportExt, ResilienceLayer, RetryLayer, StopReason};
+use tower_steady::{Backoff, HedgeLayer, ReportExt, ResilienceLayer, RetryLayer, StopReason};
 
 use crate::script::{answers, ends, fails, framed, preset, pushes_back, repeatable};
 use crate::shop::{Item, ShopClient, item};
@@ -224,6 +224,25 @@ async fn five_layers_repeat_a_call_under_one_key() {
             assert_eq!(seen.header("idempotency-key"), Some(key));
             assert_eq!(seen.body, framed(&item("tea")));
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_call_is_hedged_only_if_its_method_is_named() {
+    for (layer, answer) in [(repeatable(), "hedge"), (preset(), "first")] {
+        let upstream = Upstream::new([answers("first").delay(ms(900)), answers("hedge")]);
+        let layer = layer.hedge(HedgeLayer::after(ms(100)));
+        let mut client = ShopClient::new(layer.layer(upstream.clone()));
+        assert_eq!(
+            client.get_item(item("tea")).await.unwrap().get_ref().name,
+            answer
+        );
+        assert!(
+            upstream
+                .requests()
+                .iter()
+                .all(|seen| seen.body == framed(&item("tea")))
+        );
     }
 }
 

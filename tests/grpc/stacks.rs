@@ -8,8 +8,8 @@ use tower::limit::ConcurrencyLimitLayer;
 use tower::{Layer, ServiceBuilder, buffer::BufferLayer};
 use tower_steady::testing::Upstream;
 use tower_steady::{
-    CircuitBreakerLayer, IdempotencyKeyLayer, RateLimitLayer, Resilience, ResilienceLayer,
-    RetryLayer, TimeoutLayer,
+    CircuitBreakerLayer, FallbackLayer, HedgeLayer, IdempotencyKeyLayer, RateLimitLayer,
+    Resilience, ResilienceLayer, RetryLayer, TimeoutLayer,
 };
 
 use crate::script::{answers, drain, fails, repeatable};
@@ -77,6 +77,9 @@ every_kind_of_call! {
     the_breaker_alone_carries_every_kind_of_call: CircuitBreakerLayer::new();
     the_rate_limit_alone_carries_every_kind_of_call: RateLimitLayer::per_second(1000);
     the_timeout_alone_carries_every_kind_of_call: TimeoutLayer::new(secs(30));
+    hedging_alone_carries_every_kind_of_call: HedgeLayer::new().repeatable();
+    fallback_alone_carries_every_kind_of_call: FallbackLayer::new();
+    the_concurrency_limit_alone_carries_every_kind_of_call: tower_steady::ConcurrencyLimitLayer::new(1);
     five_layers_carry_every_kind_of_call: five!();
     interceptors_around_the_preset_carry_every_kind_of_call: ServiceBuilder::new()
         .layer(InterceptorLayer::new(sign))

@@ -14,10 +14,10 @@ impl<T> ReportExt for Response<T> {
 /// For a status that ends a response stream, ask the `Response` that began the stream instead.
 impl ReportExt for Status {
     fn report(&self) -> Report {
-        if let Some(error) = Error::find(self) {
-            return error.report();
-        }
-        let mut report = Report::read_from(self.metadata().as_ref()).unwrap_or(Report::FIRST_TRY);
+        // The metadata comes first, since an error in a body knows nothing of earlier attempts.
+        let mut report = Report::read_from(self.metadata().as_ref())
+            .or_else(|| Error::find(self).map(Error::report))
+            .unwrap_or(Report::FIRST_TRY);
         // The response headers were good, and they committed the call.
         if report.stop == StopReason::Succeeded {
             report.stop = StopReason::NotRetryable;
