@@ -6,7 +6,11 @@
 //! ```
 
 use std::{
-    sync::{Arc, Mutex},
+    io,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU32, Ordering},
+    },
     time::Duration,
 };
 
@@ -19,7 +23,6 @@ use tower::{Layer, ServiceExt};
 use tower_steady::{
     BoxError, DeduplicationLayer, ResilienceLayer,
     deduplication::{Answer, Key, MemoryStore, Resolution, Store},
-    testing::{FaultLayer, Reply},
 };
 
 const CUSTOMER: &str = "Bearer sk_test_ann";
@@ -68,9 +71,16 @@ async fn run(store: impl Store + Clone) -> Result<(), BoxError> {
     let url = format!("http://{}/charges", listener.local_addr()?);
     tokio::spawn(axum::serve(listener, app).into_future());
 
-    let network = FaultLayer::seeded(1)
-        .inject(0.4, Reply::lose_answer())
-        .layer(Client::builder(TokioExecutor::new()).build_http());
+    // The first answer to each of the first three orders never arrives.
+    let answers = Arc::new(AtomicU32::new(0));
+    let network = Client::builder(TokioExecutor::new())
+        .build_http()
+        .map_result(
+            move |answer| match answers.fetch_add(1, Ordering::Relaxed) {
+                0 | 2 | 4 => Err(io::Error::from(io::ErrorKind::ConnectionReset).into()),
+                _ => answer.map_err(BoxError::from),
+            },
+        );
     let client = ResilienceLayer::new().idempotency_keys().layer(network);
 
     // Redis remembers the keys of earlier runs.
@@ -91,7 +101,7 @@ async fn run(store: impl Store + Clone) -> Result<(), BoxError> {
         Ok::<_, BoxError>(())
     };
 
-    println!("The network loses 40% of answers, and the client retries with the same key:");
+    println!("The network loses three answers, and the client retries with the same key:");
     for (order, item) in [(1, "book"), (2, "lamp"), (3, "kettle")] {
         pay(order, item).await?;
     }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::rate::Rate;
 use crate::clock;
-use crate::state::{Evictable, Line, Meter};
+use crate::state::Meter;
 
 /// Timers wake a millisecond or more late, which would cap any rate at 1,000 a second. So while
 /// callers are queued, a bucket keeps the tokens of this many seconds beyond its burst...
@@ -16,7 +16,7 @@ const CATCH_UP: f64 = 0.005;
 /// ...unless it is slower than this many a second, where lateness costs little and exactness matters.
 const CATCH_UP_ABOVE: f64 = 10.0;
 /// Seconds of rounding that are forgiven, so that a waiter woken on time is not told to wait again.
-const EPSILON: f64 = 1e-9;
+pub(super) const EPSILON: f64 = 1e-9;
 
 /// What one attempt takes from the buckets.
 #[derive(Clone, Debug)]
@@ -122,6 +122,12 @@ impl Buckets {
         }
     }
 
+    pub(super) fn are_full(&self, now: Instant) -> bool {
+        self.0
+            .iter()
+            .all(|bucket| bucket.level(now) >= bucket.burst)
+    }
+
     /// Takes `extra` more of a unit, or gives it back if negative.
     pub(super) fn adjust(&mut self, unit: &str, extra: f64, now: Instant) {
         for bucket in self.0.iter_mut().filter(|bucket| {
@@ -182,17 +188,6 @@ impl Meter for Buckets {
         for bucket in &mut self.0 {
             bucket.queued = (bucket.queued - bucket.cost(charge)).max(0.0);
         }
-    }
-}
-
-impl Evictable for Line<Buckets> {
-    fn is_at_rest(&self, now: Instant) -> bool {
-        self.read(|buckets| {
-            buckets
-                .0
-                .iter()
-                .all(|bucket| bucket.level(now) >= bucket.burst)
-        })
     }
 }
 

@@ -7,9 +7,12 @@ use std::time::Duration;
 use http::request::Parts;
 use tokio::time::Instant;
 
-use super::bucket::{Buckets, Charge};
+use super::bucket::Charge;
 use super::cost::Cost;
+use super::fleet::{Fleet, Member, Name};
+use super::key_by::KeyBy;
 use super::rate::Rate;
+use super::supply::Supply;
 use crate::error::Fault;
 use crate::pipeline::{Call, Next, Outbound, Outcome, Stage};
 use crate::state::{Keyed, Line, Patience, Refusal, Summarize, Summarized};
@@ -21,7 +24,7 @@ pub(super) type RequestFn = Arc<dyn Fn(&Parts) -> u64 + Send + Sync>;
 pub(super) enum Sharing {
     PerDependency,
     All,
-    By(RequestFn),
+    By(Arc<dyn KeyBy>),
 }
 
 #[derive(Clone)]
@@ -29,12 +32,13 @@ pub(crate) struct Ceiling {
     allowance: Arc<Allowance>,
     pub(super) sharing: Sharing,
     pub(super) cost_by: Option<RequestFn>,
+    pub(super) fleet: Option<Arc<Fleet>>,
     pub(crate) patience: Patience,
 }
 
 struct Allowance {
     rates: Summarized<Vec<Rate>>,
-    lines: Keyed<Line<Buckets>>,
+    lines: Keyed<Line<Supply>>,
 }
 
 impl Summarize for Vec<Rate> {
@@ -53,6 +57,7 @@ impl Ceiling {
             allowance: Arc::new(allowance),
             sharing: Sharing::PerDependency,
             cost_by: None,
+            fleet: None,
             patience,
         }
     }
@@ -63,7 +68,7 @@ impl Ceiling {
         for line in self.allowance.lines.entries() {
             self.allowance
                 .rates
-                .update(|rates| line.update(|buckets| buckets.set_rates(rates, Instant::now())));
+                .update(|rates| line.update(|supply| supply.set_rates(rates, Instant::now())));
         }
     }
 
@@ -73,24 +78,45 @@ impl Ceiling {
             // Keying hostless requests by their service would multiply the rate with each `layer()`.
             Sharing::PerDependency if !call.dependency.is_anonymous() => call.dependency.id(),
             Sharing::PerDependency | Sharing::All => 0,
-            Sharing::By(key_of) => key_of(head),
+            Sharing::By(key_of) => key_of.fingerprint(head),
         }
+    }
+
+    /// Gives a key its part in the fleet, on its first call.
+    #[inline(never)]
+    fn enlist(&self, fleet: &Fleet, line: &Arc<Line<Supply>>, call: &Call<'_>, head: &Parts) {
+        if line.read(|supply| supply.member.is_some()) {
+            return;
+        }
+        let name = match &self.sharing {
+            Sharing::PerDependency => Name::of_dependency(&call.dependency),
+            Sharing::All => Name::of(()),
+            Sharing::By(key_of) => key_of.name(head),
+        };
+        let max_wait = match self.patience.max_queue {
+            0 => Duration::ZERO,
+            _ => self.patience.max_wait,
+        };
+        let mut member = Box::new(Member::new(fleet, name, line, call, max_wait));
+        self.allowance.rates.update(|rates| {
+            member.set_rates(rates, call.now);
+            line.update(|supply| {
+                supply.member.get_or_insert(member);
+            });
+        });
     }
 
     #[inline]
     async fn admit(&self, call: &mut Call<'_>, head: &Parts) -> Result<(), Refusal> {
         let now = call.now;
-        let make = || {
-            Line::new(
-                self.allowance
-                    .rates
-                    .update(|rates| Buckets::new(rates, now)),
-            )
-        };
+        let make = || Line::new(self.allowance.rates.update(|rates| Supply::new(rates, now)));
         let line = self
             .allowance
             .lines
             .get_or_insert(self.key(call, head), now, make);
+        if let Some(fleet) = &self.fleet {
+            self.enlist(fleet, &line, call, head);
+        }
         if let Some(cost) = head.extensions.get::<Cost>() {
             call.queue(&line, &cost.charge, &self.patience).await?;
             cost.record_payment(&line);
@@ -150,6 +176,7 @@ impl fmt::Debug for Ceiling {
         let rates = self.allowance.rates.update(|rates| rates.clone());
         f.debug_struct("Ceiling")
             .field("rates", &rates)
+            .field("fleet", &self.fleet)
             .field("patience", &self.patience)
             .finish_non_exhaustive()
     }

@@ -3,7 +3,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::bucket::{Buckets, Charge};
+use super::bucket::Charge;
+use super::supply::Supply;
 use crate::state::Line;
 
 /// What a request takes from the rate limits. Put it in the request's extensions.
@@ -19,7 +20,7 @@ pub struct Cost {
 /// The latest attempt's charge at one limiter.
 #[derive(Debug)]
 struct Payment {
-    line: Arc<Line<Buckets>>,
+    line: Arc<Line<Supply>>,
     charge: Charge,
 }
 
@@ -52,12 +53,12 @@ impl Cost {
         let unit = unit.trim();
         for Payment { line, charge } in self.paid.lock().iter_mut() {
             let extra = actual as f64 - charge.in_unit(Some(unit)) as f64;
-            line.update(|buckets| buckets.adjust(unit, extra, Instant::now()));
+            line.update(|supply| supply.adjust(unit, extra, Instant::now()));
             set(charge, unit, actual);
         }
     }
 
-    pub(super) fn record_payment(&self, line: &Arc<Line<Buckets>>) {
+    pub(super) fn record_payment(&self, line: &Arc<Line<Supply>>) {
         let mut paid = self.paid.lock();
         paid.retain(|payment| !Arc::ptr_eq(&payment.line, line));
         paid.push(Payment {

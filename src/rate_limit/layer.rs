@@ -101,13 +101,21 @@ impl RateLimitLayer {
     /// Gives each value of `key_of` its own allowance, in place of each dependency. Only a hash
     /// of the key is kept.
     pub fn key_by<K: Hash>(mut self, key_of: impl Fn(&Parts) -> K + Send + Sync + 'static) -> Self {
-        self.ceiling.sharing = Sharing::By(Arc::new(move |head| fingerprint(key_of(head))));
+        self.ceiling.sharing = Sharing::By(Arc::new(key_of));
         self
     }
 
     /// Makes all calls share one allowance, whatever their dependency.
     pub fn unkeyed(mut self) -> Self {
         self.ceiling.sharing = Sharing::All;
+        self
+    }
+
+    /// Holds the rates over all the processes of a fleet, in place of this one alone. A pause that
+    /// a server asks of one process then holds them all.
+    #[cfg(feature = "redis")]
+    pub fn fleet(mut self, fleet: super::fleet::Fleet) -> Self {
+        self.ceiling.fleet = Some(Arc::new(fleet));
         self
     }
 

@@ -18,11 +18,18 @@ mod advertised;
 mod bucket;
 mod ceiling;
 mod cost;
+#[cfg_attr(
+    not(feature = "redis"),
+    allow(dead_code, reason = "only Redis makes a fleet")
+)]
+pub(crate) mod fleet;
+mod key_by;
 mod lane;
 mod layer;
 mod pacer;
 mod pacing;
 mod rate;
+mod supply;
 
 pub use advertised::Quota;
 pub use cost::Cost;

@@ -23,6 +23,12 @@ pub(crate) trait Meter {
         false
     }
 
+    /// How long the meter may need to learn that a call can go, if it must ask elsewhere. A call
+    /// with no known wait is given that long, even if it is not willing to queue.
+    fn time_to_decide(&self) -> Duration {
+        Duration::ZERO
+    }
+
     fn joined(&mut self, _now: Instant, _cost: &Self::Cost) {}
 
     fn left(&mut self, _cost: &Self::Cost) {}
@@ -100,7 +106,10 @@ impl<M: Meter> Line<M> {
         let limit = deadline.map_or(limit, |deadline| deadline.min(limit));
         let wait = state.meter.forecast(now, cost, state.waiting);
         let too_long = limit <= now || wait > limit - now || state.meter.is_closed(now);
-        if too_long || state.waiting >= patience.max_queue {
+        let time_to_decide = state.meter.time_to_decide();
+        let undecided = wait.is_zero() && !time_to_decide.is_zero();
+        let no_room = state.waiting >= patience.max_queue;
+        if !undecided && (too_long || no_room) {
             return Err(Refusal {
                 queue_full: !too_long,
                 wait,
@@ -108,10 +117,13 @@ impl<M: Meter> Line<M> {
         }
         state.waiting += 1;
         state.meter.joined(now, cost);
+        let limit = if no_room { now } else { limit };
+        let give_up = limit.max(clock::after(now, time_to_decide));
         Ok(Some(Place {
             line: self,
             cost,
             limit,
+            give_up: deadline.map_or(give_up, |deadline| deadline.min(give_up)),
         }))
     }
 }
@@ -120,13 +132,16 @@ impl<M: Meter> Line<M> {
 pub(crate) struct Place<'a, M: Meter> {
     line: &'a Line<M>,
     cost: &'a M::Cost,
+    /// The latest admission that the call will queue for.
     limit: Instant,
+    /// Later than the limit only to let the meter decide.
+    give_up: Instant,
 }
 
 impl<M: Meter> Place<'_, M> {
     /// Waits for admission and returns its time.
     pub(crate) async fn wait(self) -> Result<Instant, Refusal> {
-        match timeout_at(self.limit, self.reach_the_meter()).await {
+        match timeout_at(self.give_up, self.reach_the_meter()).await {
             Ok(Some(admitted)) => Ok(admitted),
             _ => {
                 let wait = self
@@ -149,9 +164,7 @@ impl<M: Meter> Place<'_, M> {
                 let Err(ask_again) = meter.take(now, self.cost) else {
                     return Some(now);
                 };
-                if clock::after(now, meter.forecast(now, self.cost, 0)) > self.limit
-                    || meter.is_closed(now)
-                {
+                if meter.forecast(now, self.cost, 0) > self.limit - now || meter.is_closed(now) {
                     return None;
                 }
                 // A wait of zero would spin.

@@ -92,6 +92,10 @@ pub enum EventKind {
         /// How it failed.
         cause: Cause,
     },
+    /// A fleet's Redis is slow or gone, so this process keeps to its local share of the rate.
+    FleetUnreachable,
+    /// The rate is shared with the fleet again.
+    FleetRejoined,
 }
 
 /// How an attempt failed.

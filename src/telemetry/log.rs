@@ -51,6 +51,12 @@ pub(super) fn write(event: &Event<'_>) {
         EventKind::CircuitChanged { from, to, reason } => {
             info!(target: TARGET, dependency, %from, %to, reason, "circuit changed state");
         }
+        EventKind::FleetUnreachable => {
+            warn!(target: TARGET, dependency, "cannot reach the fleet's Redis; keeping to the local share")
+        }
+        EventKind::FleetRejoined => {
+            info!(target: TARGET, dependency, "sharing the rate with the fleet again")
+        }
         EventKind::Hedged { after } => {
             debug!(target: TARGET, dependency, ?after, "hedging a slow attempt")
         }

@@ -8,6 +8,12 @@ mod bodies;
 #[cfg(feature = "redis")]
 mod charges;
 #[cfg(feature = "redis")]
+mod four_processes;
+#[cfg(feature = "redis")]
+mod limit_outage;
+#[cfg(feature = "redis")]
+mod limit_rules;
+#[cfg(feature = "redis")]
 mod process;
 #[cfg(feature = "redis")]
 mod redis_server;

@@ -22,6 +22,7 @@ const REFUSALS: &str = "tower_steady_refusals_total";
 const THROTTLES: &str = "tower_steady_throttles_total";
 const HEDGES: &str = "tower_steady_hedges_total";
 const FAILOVERS: &str = "tower_steady_failovers_total";
+const FLEET_OUTAGES: &str = "tower_steady_fleet_outages_total";
 const CIRCUIT_CHANGES: &str = "tower_steady_circuit_changes_total";
 const CIRCUIT_STATE: &str = "tower_steady_circuit_state";
 const QUEUE_TIME: &str = "tower_steady_queue_time_seconds";
@@ -41,6 +42,7 @@ pub fn describe_metrics() {
         (THROTTLES, "Attempts that the server throttled"),
         (HEDGES, "Slow attempts that were joined by another"),
         (FAILOVERS, "Failed calls passed to the next alternative"),
+        (FLEET_OUTAGES, "Falls back to a local share of the rate"),
         (CIRCUIT_CHANGES, "Changes of a circuit's state"),
     ] {
         describe_counter!(name, help);
@@ -69,7 +71,7 @@ pub(super) fn record(event: &Event<'_>) {
 fn record_trouble(series: &'static Series, kind: EventKind) {
     let label = series.label.as_str();
     let counter = match kind {
-        EventKind::Attempt { .. } => return,
+        EventKind::Attempt { .. } | EventKind::FleetRejoined => return,
         EventKind::Queued { waited } => {
             return histogram!(QUEUE_TIME, DEPENDENCY => label).record(waited);
         }
@@ -84,6 +86,7 @@ fn record_trouble(series: &'static Series, kind: EventKind) {
             counter!(REFUSALS, DEPENDENCY => label, "reason" => kind.as_str())
         }
         EventKind::Throttled { .. } => counter!(THROTTLES, DEPENDENCY => label),
+        EventKind::FleetUnreachable => counter!(FLEET_OUTAGES, DEPENDENCY => label),
         EventKind::Hedged { .. } => counter!(HEDGES, DEPENDENCY => label),
         EventKind::FailedOver { cause } => {
             counter!(FAILOVERS, DEPENDENCY => label, "cause" => cause.to_string())

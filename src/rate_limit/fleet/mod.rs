@@ -1,0 +1,121 @@
+//! One limit for many processes.
+//!
+//! Each process keeps its own buckets and queue. A call must also be paid for from a [`stock`] of
+//! tokens, which the process orders in small batches from a [`Ledger`] that all of them share.
+
+mod link;
+mod member;
+mod name;
+mod stock;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+
+use self::link::Outages;
+pub(super) use self::member::Member;
+pub(crate) use self::name::Name;
+use crate::check::{self, setting};
+use crate::clock;
+use crate::error::BoxError;
+
+/// What the processes of a fleet share. Each call is atomic and goes by the ledger's own clock.
+pub(crate) trait Ledger: Send + Sync {
+    fn order(&self, order: &Order) -> BoxFuture<'_, Result<Delivery, BoxError>>;
+}
+
+/// Asks a shared token bucket, which starts full and can go into debt, for tokens.
+#[derive(Clone, Debug)]
+pub(crate) struct Order {
+    pub(crate) bucket: Name,
+    pub(crate) per_second: f64,
+    pub(crate) capacity: f64,
+    /// Taken whatever the level, or given back if negative.
+    pub(crate) correction: f64,
+    /// Nothing is delivered from a bucket that is below this.
+    pub(crate) lowest_level: f64,
+    /// Delivered even if that leaves a debt.
+    pub(crate) at_least: f64,
+    /// Delivered as far as the bucket has them.
+    pub(crate) at_most: f64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Delivery {
+    pub(crate) tokens: f64,
+    /// The level afterwards. The last of the tokens may be used once it has risen to zero.
+    pub(crate) level: f64,
+}
+
+/// The processes that share a [`RateLimitLayer`](super::RateLimitLayer)'s rates and pauses.
+///
+/// Make one with [`Fleet::redis`]. While Redis is slow or gone, each process goes on at its
+/// [local share](Self::local_share), and sharing resumes by itself.
+#[derive(Clone)]
+#[must_use]
+pub struct Fleet {
+    ledger: Arc<dyn Ledger>,
+    local_share: f64,
+    timeout: Duration,
+    outages: Arc<Outages>,
+}
+
+impl Fleet {
+    pub(crate) fn new(ledger: Arc<dyn Ledger>) -> Self {
+        Self {
+            ledger,
+            local_share: 0.1,
+            timeout: Duration::from_millis(250),
+            outages: Arc::default(),
+        }
+    }
+
+    /// Sets the part of each rate that this process may use while it cannot reach the others. One
+    /// over the number of processes keeps the fleet within the limit. The default is a tenth.
+    ///
+    /// # Panics
+    ///
+    /// Unless `share` is above 0 and at most 1.
+    #[track_caller]
+    pub fn local_share(mut self, share: f64) -> Self {
+        self.local_share = setting("local_share", check::fraction(share));
+        self
+    }
+
+    /// Sets how long Redis may take to reply before it counts as gone, 250 ms by default.
+    ///
+    /// # Panics
+    ///
+    /// If `timeout` is zero.
+    #[track_caller]
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        let checked = check::require(!timeout.is_zero(), timeout, "must be more than zero");
+        self.timeout = setting("timeout", checked).min(clock::FOREVER);
+        self
+    }
+
+    /// How long a caller waits for a reply, or for the news that there is none. It allows for a
+    /// question that was already on its way.
+    fn patience(&self) -> Duration {
+        self.timeout * 2
+    }
+
+    async fn in_time<T>(&self, reply: BoxFuture<'_, Result<T, BoxError>>) -> Option<T> {
+        let reply = tokio::time::timeout(self.timeout, reply).await;
+        reply
+            .unwrap_or_else(|elapsed| Err(elapsed.into()))
+            .inspect_err(|error| tracing::debug!(target: "tower_steady", %error, "no reply from the fleet's store"))
+            .ok()
+    }
+}
+
+impl fmt::Debug for Fleet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fleet")
+            .field("local_share", &self.local_share)
+            .field("timeout", &self.timeout)
+            .finish_non_exhaustive()
+    }
+}

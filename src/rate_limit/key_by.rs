@@ -1,0 +1,25 @@
+use std::hash::Hash;
+
+use http::request::Parts;
+
+use super::fleet::Name;
+use crate::dependency::fingerprint;
+
+/// The user's function that tells requests apart.
+pub(super) trait KeyBy: Send + Sync {
+    /// Quick, and good within this process.
+    fn fingerprint(&self, head: &Parts) -> u64;
+
+    /// The same in every process.
+    fn name(&self, head: &Parts) -> Name;
+}
+
+impl<F: Fn(&Parts) -> K + Send + Sync, K: Hash> KeyBy for F {
+    fn fingerprint(&self, head: &Parts) -> u64 {
+        fingerprint(self(head))
+    }
+
+    fn name(&self, head: &Parts) -> Name {
+        Name::of(self(head))
+    }
+}
