@@ -67,6 +67,17 @@ impl Dependency {
         &self.uri
     }
 
+    /// The port that the URI names or implies.
+    pub(crate) fn port(&self) -> Option<u16> {
+        let implied = match self.uri.scheme_str() {
+            Some("https") => 443,
+            _ => 80,
+        };
+        self.uri
+            .host()
+            .map(|_| self.uri.port_u16().unwrap_or(implied))
+    }
+
     /// Whether only the wrapped service identifies it, so that each `layer()` call makes another.
     #[inline]
     pub(crate) fn is_anonymous(&self) -> bool {
@@ -162,14 +173,18 @@ impl Selector {
         if dependency.is_anonymous() {
             return dependency.to_string() == **text;
         }
-        let authority = dependency
-            .uri
-            .authority()
-            .map(|authority| authority.as_str());
-        [dependency.name.as_deref(), dependency.uri.host(), authority]
-            .into_iter()
-            .flatten()
-            .any(|candidate| candidate.eq_ignore_ascii_case(text))
+        let is = |candidate: Option<&str>, text: &str| {
+            candidate.is_some_and(|candidate| candidate.eq_ignore_ascii_case(text))
+        };
+        let host = dependency.uri.host();
+        is(dependency.name.as_deref(), text)
+            || is(host, text)
+            || text.rsplit_once(':').is_some_and(|(wanted, port)| {
+                is(host, wanted)
+                    && port
+                        .parse()
+                        .is_ok_and(|port| dependency.port() == Some(port))
+            })
     }
 }
 
@@ -212,6 +227,7 @@ mod tests {
         for text in ["https://api.example.com", "example.com", "service-7"] {
             assert!(!Selector::new(text).matches(&dependency), "{text}");
         }
+        assert!(Selector::new("a.test:443").matches(&at("https://me:pw@a.test")));
         assert!(Selector::new("service-7").matches(&at("/path")));
     }
 }

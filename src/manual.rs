@@ -31,3 +31,8 @@ pages! {
 pages! {
     reqwest: "reqwest.md",
 }
+
+#[cfg(feature = "serde")]
+pages! {
+    configuration: "configuration.md",
+}

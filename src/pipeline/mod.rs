@@ -21,6 +21,8 @@ pub(crate) use exchange::Inner;
 pub(crate) use key::{HonouredKey, Key};
 pub(crate) use limits::{Limit, Limits};
 pub(crate) use outcome::{Outcome, Paced};
+#[cfg(feature = "serde")]
+pub(crate) use repeat::RepeatRules;
 pub(crate) use repeat::repeat_setters;
 pub(crate) use request::{Outbound, Spare};
 pub use service::{CloneService, ResponseFuture};

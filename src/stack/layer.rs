@@ -186,6 +186,19 @@ impl ResilienceLayer {
         self.breaker.handle()
     }
 
+    /// The rate limiter, on which [`set_rates`](RateLimitLayer::set_rates) changes the live rates.
+    pub fn rate_limiter(&self) -> &RateLimitLayer {
+        &self.rate_limit
+    }
+
+    /// The layer that [`for_dependency`](Self::for_dependency) or a configuration file set under
+    /// this name, origin or host.
+    pub fn override_for(&self, dependency: &str) -> Option<&Self> {
+        let wanted = Selector::new(dependency);
+        let found = self.overrides.iter().rfind(|(key, _)| *key == wanted);
+        found.map(|(_, layer)| layer)
+    }
+
     pub(super) fn timeout(mut self, layer: TimeoutLayer) -> Self {
         self.timeout = layer;
         self

@@ -1,5 +1,7 @@
 //! The layers composed in the right order.
 
+#[cfg(feature = "serde")]
+mod config;
 mod layer;
 mod llm;
 mod serve;

@@ -20,15 +20,6 @@ pub(crate) fn attempt_span(dependency: &Dependency, method: &Method, resend_coun
             .find(|known| *known == method.as_str())
     };
     let uri = dependency.uri();
-    let default_port = || {
-        uri.host().map(|_| {
-            if uri.scheme_str() == Some("https") {
-                443
-            } else {
-                80
-            }
-        })
-    };
     tracing::info_span!(
         target: "tower_steady",
         "attempt",
@@ -40,7 +31,7 @@ pub(crate) fn attempt_span(dependency: &Dependency, method: &Method, resend_coun
         http.request.resend_count = (resend_count > 0).then_some(i64::from(resend_count)),
         http.response.status_code = Empty,
         server.address = uri.host().map(|host| host.trim_matches(['[', ']'])),
-        server.port = uri.port_u16().or_else(default_port).map(i64::from),
+        server.port = dependency.port().map(i64::from),
         url.full = Origin::of(uri).map(display),
         "error.type" = Empty,
     )

@@ -1,0 +1,66 @@
+//! The table of overrides, keyed by dependency.
+
+use serde::de::{Error, MapAccess};
+
+use super::schema::Settings;
+use super::value::{Read, Value};
+use crate::check::{self, Checked};
+use crate::dependency::Selector;
+
+/// Ordered from the widest key to the narrowest, since the last match wins and not every format
+/// keeps a table's order.
+#[derive(Clone)]
+pub(super) struct Dependencies(pub(super) Vec<(String, Settings)>);
+
+impl Value for Dependencies {
+    const EXPECTED: &str = "a table whose keys are names, hosts or origins";
+
+    fn from_table<'de, A: MapAccess<'de>>(mut table: A) -> Result<Self, A::Error> {
+        let mut all: Vec<(String, Settings)> = Vec::new();
+        let mut seen = Vec::new();
+        while let Some(key) = table.next_key::<String>()? {
+            let refuse = |rule| A::Error::custom(format_args!("{key:?} {rule}"));
+            let name = dependency(&key).map_err(refuse)?;
+            let selector = Selector::new(name);
+            if seen.contains(&selector) {
+                return Err(refuse("is listed twice"));
+            }
+            seen.push(selector);
+            let settings: Option<Read<Settings>> = table.next_value()?;
+            let settings = settings.map(|read| read.0).unwrap_or_default();
+            if settings.dependencies.is_some() {
+                return Err(refuse("cannot have `dependencies` of its own"));
+            }
+            all.push((name.into(), settings));
+        }
+        all.sort_by_cached_key(|(key, _)| (narrowness(key), key.clone()));
+        Ok(Self(all))
+    }
+}
+
+/// Refuses a key that would match nothing, or more than it seems to.
+fn dependency(key: &str) -> Checked<&str> {
+    let key = check::name(key)?;
+    check::require(!key.contains('*'), (), "must not have a wildcard")?;
+    let (scheme, address) = key
+        .split_once("://")
+        .map_or((None, key), |(scheme, address)| (Some(scheme), address));
+    let (host, path) = address.split_once('/').unwrap_or((address, ""));
+    if scheme.is_none() && !host.contains(['.', ':']) {
+        return Ok(key);
+    }
+    check::require(
+        path.is_empty() && !host.contains(['?', '#', '@']),
+        key.trim_end_matches('/'),
+        "must be a name, a host or an origin, with no path, query or credentials",
+    )
+}
+
+fn narrowness(key: &str) -> u8 {
+    match key {
+        _ if key.contains("://") => 2,
+        _ if key.contains(':') => 1,
+        _ if key.contains('.') => 0,
+        _name => 3,
+    }
+}

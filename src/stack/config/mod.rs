@@ -1,0 +1,52 @@
+//! The preset from a configuration file.
+//!
+//! A file holds no default and no check of its own on a setter's argument: values go through
+//! `crate::check`, and those that are present go through the setters.
+
+mod apply;
+mod dependencies;
+mod layers;
+mod quantity;
+mod schema;
+mod value;
+mod whole;
+mod words;
+
+use serde::de::{Deserialize, Deserializer, Error};
+
+use self::schema::Settings;
+use self::value::Read;
+use super::layer::ResilienceLayer;
+
+/// Reads the preset from TOML, JSON, YAML or any other self-describing format. Every field is
+/// optional, and an unknown field or an impossible value is an error that names it.
+///
+/// ```
+/// let layer: tower_steady::ResilienceLayer = toml::from_str(r#"
+///     deadline = "1m 30s"
+///     retry.max_retries = 5
+///     rate_limit.rate = "50/s"
+///
+///     [dependencies."api.stripe.com"]
+///     idempotency_keys = true
+/// "#)?;
+/// # Ok::<(), toml::de::Error>(())
+/// ```
+impl<'de> Deserialize<'de> for ResilienceLayer {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let read: Option<Read<Settings>> =
+            serde_path_to_error::deserialize(deserializer).map_err(name_the_field)?;
+        let settings = read.map(|read| read.0).unwrap_or_default();
+        apply::preset(settings).map_err(D::Error::custom)
+    }
+}
+
+fn name_the_field<E: Error>(error: serde_path_to_error::Error<E>) -> E {
+    let (path, text) = (error.path().to_string(), error.inner().to_string());
+    // YAML's own errors already start with the path.
+    if path == "." || text.starts_with(&path) {
+        error.into_inner()
+    } else {
+        E::custom(format_args!("{path}: {}", text.trim_end()))
+    }
+}

@@ -1,0 +1,93 @@
+//! The settings that `Debug` cannot show, and changes to a live limiter.
+
+use std::time::Duration;
+
+use http::Request;
+use tokio::time::Instant;
+use tower::{Layer, ServiceExt};
+use tower_steady::testing::{Reply, Upstream};
+use tower_steady::{Rate, ResilienceLayer};
+
+use crate::load;
+use crate::support::{URL, get, post, secs, text};
+
+/// How many times a POST is sent if its first answer is lost.
+pub async fn sends_of_a_post(layer: &ResilienceLayer, url: &str) -> usize {
+    let upstream = Upstream::new([Reply::lose_answer(), Reply::ok()]);
+    drop(layer.layer(upstream.clone()).oneshot(post(url, "")).await);
+    upstream.request_count()
+}
+
+/// How long it takes to call each URL in turn, to the nearest second.
+pub async fn time_to_call(layer: &ResilienceLayer, urls: &[&str]) -> Duration {
+    let (client, start) = (layer.layer(Upstream::new([200])), Instant::now());
+    for url in urls {
+        client.clone().oneshot(get(url)).await.unwrap();
+    }
+    secs(start.elapsed().as_secs_f64().round() as u64)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_post_is_repeated_only_if_the_file_allows_it() {
+    for (settings, sends) in [
+        ("", 1),
+        ("repeatable = true", 2),
+        ("idempotency_keys = true", 2),
+        ("idempotency_keys = false", 1),
+        ("idempotent = ['/search']", 2),
+        ("idempotent = ['/other']", 1),
+        ("preset = 'llm'", 2),
+        ("preset = 'llm'\nrepeatable = false", 1),
+    ] {
+        let sent = sends_of_a_post(&load(settings), "http://shop.test/search").await;
+        assert_eq!(sent, sends, "{settings}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_listed_grpc_codes_are_retried() {
+    let layer = load("repeatable = true\ngrpc_codes = ['Aborted', 'DATA_LOSS']");
+    for (code, retried) in [("10", true), ("15", true), ("14", false)] {
+        let failure = Reply::ok().header("content-type", "application/grpc");
+        let upstream = Upstream::new([failure.header("grpc-status", code)]);
+        let request = Request::post(URL).header("content-type", "application/grpc");
+        let request = request.body(String::new()).unwrap();
+        layer
+            .layer(upstream.clone())
+            .oneshot(request)
+            .await
+            .unwrap();
+        assert_eq!(upstream.request_count() > 1, retried, "{code}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_buffered_response_that_is_cut_off_is_retried() {
+    let cut = Reply::ok().body("ha").then_cut_off();
+    let upstream = Upstream::new([cut, Reply::ok().body("whole")]);
+    let client = load("retry.buffer_responses = '1kB'").layer(upstream);
+    assert_eq!(text(client.oneshot(get(URL)).await.unwrap()).await, "whole");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_fallback_answers_reads_and_hides_no_failed_write() {
+    let layer = load("fallback = { status = 203, content_type = 'text/csv', body = \" a,b\\n\" }");
+    let client = layer.layer(Upstream::new([503]));
+    let read = client.clone().oneshot(get(URL)).await.unwrap();
+    assert_eq!(read.status(), 203);
+    assert_eq!(read.headers()["content-type"], "text/csv");
+    assert_eq!(text(read).await, " a,b\n");
+    assert_eq!(client.oneshot(post(URL, "")).await.unwrap().status(), 503);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rate_can_be_set_on_a_loaded_preset_that_is_in_use() {
+    let layer = load("");
+    let client = layer.layer(Upstream::new([200]));
+    layer.rate_limiter().set_rates([Rate::new(1, secs(7))]);
+    let start = Instant::now();
+    for _ in 0..2 {
+        client.clone().oneshot(get(URL)).await.unwrap();
+    }
+    assert_eq!(start.elapsed().as_secs(), 7);
+}
