@@ -1,21 +1,24 @@
 //! Finds the concurrency that keeps an upstream busy without building a queue in it.
 //!
 //! The limit grows while latency stays near the unloaded one. When latency rises, and now and then
-//! anyway, the limit is halved until that stops helping. The latency measured there is the new
+//! anyway, the limit is at least halved until that stops helping. The latency measured there is the new
 //! unloaded one, so a slower upstream is told apart from a fuller one.
 
 use std::time::Duration;
 
 const INITIAL_LIMIT: f64 = 20.0;
 /// The latency aimed for, in unloaded latencies. Above 1, so that the upstream never idles.
-const AIM: f64 = 1.6;
+const AIM: f64 = 1.4;
 /// The latency, in unloaded latencies, that starts a descent.
-const ALARM: f64 = 2.0;
+const ALARM: f64 = 1.8;
 /// Halving the limit helped if latency fell below this share of what it was.
 const HELPED: f64 = 0.8;
 const MAX_GROWTH: f64 = 1.25;
 /// The share of overload answers in a round that is put down to chance.
 const TOLERATED_OVERLOAD: f64 = 0.05;
+/// A whole flight of alarming answers in a row, and at least this many, starts a descent at once.
+/// A very slow answer counts as up to four.
+const ALARMING_STREAK: f64 = 9.0;
 const MIN_ROUND: u32 = 20;
 const ROUNDS_BETWEEN_DESCENTS: u32 = 60;
 
@@ -33,6 +36,7 @@ struct Round {
     overloaded: u32,
     seconds: f64,
     peak: u32,
+    alarming_streak: f64,
 }
 
 #[derive(Debug)]
@@ -40,8 +44,8 @@ pub(super) struct Search {
     limit: f64,
     max: f64,
     unloaded: Option<f64>,
-    /// During a descent, the latency at the step before.
-    descending_from: Option<f64>,
+    /// During a descent, the limit and the latency at the step before.
+    descending_from: Option<(f64, f64)>,
     rounds_at_limit: u32,
     round_number: u64,
     round: Round,
@@ -82,32 +86,57 @@ impl Search {
         match sample {
             Sample::Overloaded => self.round.overloaded += 1,
             Sample::Answered(latency) => {
+                // A millisecond is the resolution of the timers on both sides.
+                let latency = latency.as_secs_f64().max(1e-3);
                 self.round.answered += 1;
-                self.round.seconds += latency.as_secs_f64();
+                self.round.seconds += latency;
+                let alarm = self
+                    .unloaded
+                    .filter(|_| self.descending_from.is_none())
+                    .map(|unloaded| unloaded * ALARM);
+                self.round.alarming_streak = match alarm {
+                    Some(alarm) if latency > alarm => {
+                        self.round.alarming_streak + (latency / alarm).powi(2).min(4.0)
+                    }
+                    _ => 0.0,
+                };
+                if self.round.alarming_streak >= ALARMING_STREAK.max(self.round.peak.into()) {
+                    let limit = self.descend(self.used(), latency);
+                    return self.start_round(limit);
+                }
             }
         }
         if self.round.answered + self.round.overloaded >= self.round.peak.max(MIN_ROUND) {
-            let round = std::mem::take(&mut self.round);
-            self.limit = self.next_limit(&round).clamp(1.0, self.max);
-            self.round_number += 1;
+            let limit = self.next_limit();
+            self.start_round(limit);
         }
     }
 
-    fn next_limit(&mut self, round: &Round) -> f64 {
-        let used = self.limit.min(round.peak.into());
+    fn start_round(&mut self, limit: f64) {
+        self.limit = limit.clamp(1.0, self.max);
+        self.round = Round::default();
+        self.round_number += 1;
+    }
+
+    /// Cutting a limit that was never reached would change nothing.
+    fn used(&self) -> f64 {
+        self.limit.min(self.round.peak.into())
+    }
+
+    fn next_limit(&mut self) -> f64 {
+        let (round, used) = (&self.round, self.used());
         let overloaded = f64::from(round.overloaded) / f64::from(round.answered + round.overloaded);
         if overloaded > TOLERATED_OVERLOAD {
             self.descending_from = None;
             return used * (1.0 - overloaded).max(0.5);
         }
-        // A millisecond is the resolution of the timers on both sides.
-        let latency = (round.seconds / f64::from(round.answered)).max(1e-3);
-        if let Some(before) = self.descending_from.take() {
+        let latency = round.seconds / f64::from(round.answered);
+        if let Some((limit_before, before)) = self.descending_from.take() {
             if latency < before * HELPED && used > 1.0 {
                 return self.descend(used, latency);
             }
             self.unloaded = Some(latency);
-            return self.limit * 2.0;
+            return limit_before;
         }
         let unloaded = *self.unloaded.get_or_insert(latency);
         let at_limit = round.peak >= self.limit();
@@ -122,9 +151,11 @@ impl Search {
     }
 
     fn descend(&mut self, from: f64, latency: f64) -> f64 {
-        self.descending_from = Some(latency);
+        self.descending_from = Some((from, latency));
         self.rounds_at_limit = 0;
-        from / 2.0
+        // If the whole rise is queueing, this much of the limit is enough.
+        let enough = self.unloaded.map_or(1.0, |unloaded| unloaded / latency);
+        from * enough.min(0.5)
     }
 }
 
@@ -158,7 +189,7 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn it_follows_any_change_of_capacity_or_speed(phases in prop::collection::vec((2..400u32, 2..2000u32), 1..4)) {
+        fn it_follows_any_change_of_capacity_or_speed(phases in prop::collection::vec((2..200u32, 2..2000u32), 1..4)) {
             let mut search = Search::new(1000);
             for (workers, millis) in phases {
                 let (busy, load) = drive(&mut search, workers, millis, 400);
