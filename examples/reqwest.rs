@@ -14,7 +14,11 @@ use tower_steady::{BoxError, Error, ReportExt, ResilienceLayer};
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     // reqwest is built here without a TLS provider of its own.
-    _ = rustls::crypto::ring::default_provider().install_default();
+    #[allow(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but builds quickly"
+    )]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let server = Upstream::new([
         Reply::status(503),
         Reply::ok().body(r#"["tea"]"#),

@@ -4,29 +4,17 @@ use std::future::poll_fn;
 use std::pin::pin;
 
 use http::{Request, Response};
+use http_body::Body as _;
 use reqwest::{ResponseBuilderExt, Url};
 
 use super::error;
-use super::redirect::Trail;
+use super::redirect::{RedirectsOff, Witness};
 use crate::error::{Error, Fault};
 use crate::report::{Report, StopReason};
 
-/// Converts a request. An empty body becomes an absent one, unless `keep_empty_body`.
-pub(super) fn prepare(
-    request: Request<reqwest::Body>,
-    keep_empty_body: bool,
-) -> Result<reqwest::Request, Error> {
-    let absent = !keep_empty_body && http_body::Body::is_end_stream(request.body());
-    let mut request = reqwest::Request::try_from(request)
-        .map_err(|error| Error::new(Fault::Unsupported).with_source(error.into()))?;
-    if absent {
-        *request.body_mut() = None;
-    }
-    Ok(request)
-}
-
+/// `send` gets an empty body as an absent one.
 pub(super) async fn exchange<F, E>(
-    mut request: reqwest::Request,
+    mut request: Request<reqwest::Body>,
     redirects_off: bool,
     send: impl FnOnce(reqwest::Request) -> F,
 ) -> Result<Response<reqwest::Body>, Error>
@@ -34,15 +22,20 @@ where
     F: Future<Output = Result<reqwest::Response, E>>,
     E: Into<reqwest_middleware::Error>,
 {
-    let trail = Trail::lay(&mut request, redirects_off);
+    let redirects_off = redirects_off || request.extensions().get::<RedirectsOff>().is_some();
+    let witness = Witness::attach(&mut request, redirects_off);
+    let mut request = reqwest::Request::try_from(request)
+        .map_err(|error| Error::new(Fault::Unsupported).with_source(error.into()))?;
+    request.body_mut().take_if(|body| body.is_end_stream());
+    let asked = request.url().clone();
     let mut sending = pin!(send(request));
     let (response, same_method) = poll_fn(|cx| {
-        let same_method = trail.method_is_unchanged();
+        let same_method = witness.method_is_unchanged();
         sending.as_mut().poll(cx).map(|sent| (sent, same_method))
     })
     .await;
     let response = response.map_err(|failed| error::read(failed.into(), redirects_off))?;
-    let direct = same_method && trail.started_at(response.url());
+    let direct = same_method && asked == *response.url();
     let url = response.url().clone();
     let mut response = or_url(Response::from(response), url);
     // A layer of ours further down has had a closer look.

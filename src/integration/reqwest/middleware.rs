@@ -1,6 +1,7 @@
 //! Makes each layer a `reqwest_middleware::Middleware`.
 
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use http::{Extensions, Request, Response};
@@ -11,8 +12,7 @@ use reqwest_middleware::{Middleware, Next};
 use tower_service::Service;
 
 use super::error;
-use super::exchange::{exchange, or_url, prepare};
-use super::redirect::RedirectsOff;
+use super::exchange::{exchange, or_url};
 use crate::body::ReplayBody;
 use crate::dependency::ServiceId;
 use crate::error::{BoxError, Error};
@@ -54,10 +54,12 @@ async fn run(
     next: Next<'_>,
 ) -> reqwest_middleware::Result<reqwest::Response> {
     let (url, has_body) = (request.url().clone(), request.body().is_some());
+    let timeout = request.timeout().copied();
     let mut request = outbound(request, extensions).map_err(reqwest::Error::without_url)?;
     let mut below = Below {
         next,
         has_body,
+        timeout,
         callers_extensions: &Mutex::new(extensions),
     };
     match layer
@@ -96,6 +98,7 @@ fn outbound(
 struct Below<'a, 'e> {
     next: Next<'a>,
     has_body: bool,
+    timeout: Option<Duration>,
     callers_extensions: &'a Mutex<&'e mut Extensions>,
 }
 
@@ -112,10 +115,17 @@ impl<'a> Service<Request<reqwest::Body>> for Below<'a, '_> {
         let below = self.clone();
         Box::pin(async move {
             let mut extensions = request.extensions().clone();
-            let redirects_off = extensions.get::<RedirectsOff>().is_some();
-            let request = prepare(request, below.has_body)?;
-            let send = |request| below.next.run(request, &mut extensions);
-            let response = exchange(request, redirects_off, send).await;
+            let send = |mut request: reqwest::Request| {
+                if below.has_body {
+                    request.body_mut().get_or_insert_default();
+                }
+                // reqwest keeps it among the extensions, where a reused set may hold an old one.
+                if request.timeout() != below.timeout.as_ref() {
+                    *request.timeout_mut() = below.timeout;
+                }
+                below.next.run(request, &mut extensions)
+            };
+            let response = exchange(request, false, send).await;
             hand_back(extensions, &mut below.callers_extensions.lock());
             Ok(response?.map(|body| body.map_err(error::read_in_body as _)))
         })

@@ -6,8 +6,7 @@ use http::{Request, Response};
 use tower_service::Service;
 
 use super::body;
-use super::exchange::{exchange, prepare};
-use super::redirect::RedirectsOff;
+use super::exchange::exchange;
 use crate::error::{BoxError, Error};
 
 /// A `reqwest::Client` as the bottom of a Tower stack: it takes an `http::Request` with any body.
@@ -40,7 +39,7 @@ impl ReqwestService {
         }
     }
 
-    /// Says that the client was built with `redirect::Policy::none()`; see [`RedirectsOff`].
+    /// Says that the client was built with `redirect::Policy::none()`; see [`RedirectsOff`](crate::RedirectsOff).
     #[must_use]
     pub fn redirects_off(mut self) -> Self {
         self.redirects_off = true;
@@ -63,12 +62,12 @@ where
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let client = self.client.clone();
-        let redirects_off =
-            self.redirects_off || request.extensions().get::<RedirectsOff>().is_some();
-        let request = prepare(request.map(body::from_any), false);
-        Box::pin(async move {
-            exchange(request?, redirects_off, |request| client.execute(request)).await
-        })
+        let send = move |request| client.execute(request);
+        Box::pin(exchange(
+            request.map(body::from_any),
+            self.redirects_off,
+            send,
+        ))
     }
 }
 

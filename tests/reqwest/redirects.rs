@@ -1,0 +1,193 @@
+use reqwest::redirect::Policy;
+use reqwest::{Body, Method, multipart::Form};
+use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Middleware, Next, RequestBuilder};
+use tower_steady::testing::Reply;
+use tower_steady::{ErrorKind, RedirectsOff, ReportExt, StopReason};
+
+use crate::scene::{Scene, on_each_wire, ours, quick, redirect, throttle};
+use crate::wire::{ClosedPort, Wire};
+
+type Fill = fn(RequestBuilder) -> RequestBuilder;
+
+const SIZED_BODIES: [Fill; 4] = [
+    |request| request,
+    |request| request.body(""),
+    |request| request.json("order"),
+    |request| request.multipart(Form::new().text("item", "tea")),
+];
+
+fn unsized_body(request: RequestBuilder) -> RequestBuilder {
+    let chunks = futures_util::stream::iter([std::io::Result::Ok("order")]);
+    request.body(Body::wrap_stream(chunks))
+}
+
+fn without_redirects(wire: Wire) -> ClientWithMiddleware {
+    let client = wire.builder().redirect(Policy::none()).build().unwrap();
+    let client = ClientBuilder::new(client).with_init(RedirectsOff);
+    client.with(quick()).build()
+}
+
+fn posts(scene: &Scene) -> usize {
+    let requests = scene.server.requests().into_iter();
+    requests.filter(|sent| sent.method == Method::POST).count()
+}
+
+#[tokio::test]
+async fn a_307_or_308_is_followed_with_the_body_on_every_attempt() {
+    for status in [307, 308] {
+        let moved = redirect(status, "/new?page=2");
+        let script = [moved.clone(), 503.into(), moved, 200.into()];
+        on_each_wire(script, async |scene| {
+            let request = scene.client().put(format!("{}/old", scene.url));
+            let response = request.body("tea").send().await.unwrap();
+
+            assert_eq!(response.status(), 200);
+            assert_eq!(response.url().as_str(), format!("{}/new?page=2", scene.url));
+            assert_eq!(response.report().stop_reason(), StopReason::Succeeded);
+            assert_eq!(scene.bodies(), ["tea"; 4]);
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn a_redirected_post_whose_next_hop_fails_to_connect_is_not_sent_again() {
+    let closed = ClosedPort::reserve();
+    for status in [303, 307] {
+        on_each_wire([redirect(status, &closed.url())], async |scene| {
+            let request = scene.client().post(&scene.url).json("order");
+            let error = request.send().await.unwrap_err();
+
+            assert_eq!(scene.server.request_count(), 1);
+            assert_eq!(ours(&error).kind(), ErrorKind::Connect);
+            assert!(error.report().may_have_been_processed());
+            assert_eq!(error.report().stop_reason(), StopReason::NotSafeToRepeat);
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn a_redirected_post_whose_next_hop_asks_for_a_repeat_is_not_sent_again() {
+    let invitation = Reply::status(503).header("x-should-retry", "true");
+    for refusal in [throttle(), Reply::status(425), invitation] {
+        let script = [redirect(303, "/receipt"), refusal, Reply::ok()];
+        on_each_wire(script, async |scene| {
+            let request = scene.client().post(&scene.url).json("order");
+            let report = request.send().await.report();
+
+            assert_eq!(scene.server.request_count(), 2);
+            assert!(report.may_have_been_processed());
+            assert_eq!(report.stop_reason(), StopReason::NotSafeToRepeat);
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn a_post_redirected_to_its_own_url_and_then_throttled_is_not_sent_again() {
+    for status in [301, 302, 303] {
+        on_each_wire([200], async |scene| {
+            let fills = SIZED_BODIES.into_iter().chain([unsized_body as Fill]);
+            for (earlier, fill) in fills.enumerate() {
+                let script = [redirect(status, "/orders"), throttle(), Reply::ok()];
+                scene.server.set_script(script);
+                let request = fill(scene.client().post(format!("{}/orders", scene.url)));
+                let response = request.send().await.unwrap();
+
+                assert_eq!(response.status(), 429);
+                assert!(response.report().may_have_been_processed());
+                assert_eq!(posts(&scene), earlier + 1);
+            }
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn a_post_redirected_to_a_refused_stream_is_not_sent_again() {
+    let scene = Scene::new(Wire::Http2, [redirect(303, "/receipt"), Reply::refuse()]).await;
+    let result = scene.client().post(&scene.url).send().await;
+
+    assert!(result.is_err() && result.report().may_have_been_processed());
+    assert_eq!(posts(&scene), 1);
+}
+
+#[tokio::test]
+async fn a_throttled_post_that_was_not_redirected_is_retried() {
+    on_each_wire([200], async |scene| {
+        for fill in SIZED_BODIES {
+            scene.server.set_script([throttle(), Reply::ok()]);
+            let request = scene.client().post(format!("{}/a b?c=é#part", scene.url));
+            let response = fill(request).send().await.unwrap();
+
+            assert_eq!(response.status(), 200);
+            assert_eq!(response.report().attempts(), 2);
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_throttled_post_of_unknown_length_is_retried_only_with_redirects_off() {
+    on_each_wire([throttle(), throttle(), Reply::ok()], async |scene| {
+        let response = unsized_body(scene.client().post(&scene.url)).send().await;
+        assert_eq!(response.unwrap().status(), 429);
+
+        let request = without_redirects(scene.wire).post(&scene.url);
+        assert_eq!(unsized_body(request).send().await.unwrap().status(), 200);
+        assert_eq!(scene.bodies(), ["order"; 3]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn with_redirects_off_a_post_that_never_connected_is_retried() {
+    let closed = ClosedPort::reserve();
+    let request = without_redirects(Wire::Http1).post(closed.url());
+    let report = request.send().await.report();
+
+    assert_eq!(report.attempts(), 4);
+    assert!(!report.may_have_been_processed());
+}
+
+#[tokio::test]
+async fn with_redirects_off_a_lost_answer_is_still_not_retried() {
+    on_each_wire([Reply::lose_answer(), Reply::ok()], async |scene| {
+        let result = without_redirects(scene.wire).post(&scene.url).send().await;
+
+        assert!(result.is_err() && result.report().may_have_been_processed());
+        assert_eq!(scene.server.request_count(), 1);
+    })
+    .await;
+}
+
+/// Keeps a copy of each request, as middleware that refreshes a token does.
+struct KeepsACopy;
+
+#[async_trait::async_trait]
+impl Middleware for KeepsACopy {
+    async fn handle(
+        &self,
+        request: reqwest::Request,
+        extensions: &mut http::Extensions,
+        next: Next<'_>,
+    ) -> reqwest_middleware::Result<reqwest::Response> {
+        let _copy = request.try_clone();
+        next.run(request, extensions).await
+    }
+}
+
+#[tokio::test]
+async fn a_copy_kept_by_later_middleware_does_not_hide_a_redirect() {
+    let scene = Scene::new(Wire::Http1, [redirect(303, "/"), throttle(), Reply::ok()]).await;
+    let client = ClientBuilder::new(scene.wire.client()).with(quick());
+    let request = client
+        .with(KeepsACopy)
+        .build()
+        .post(&scene.url)
+        .json("order");
+
+    assert_eq!(request.send().await.unwrap().status(), 429);
+    assert_eq!(posts(&scene), 1);
+}
