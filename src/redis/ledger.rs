@@ -3,7 +3,7 @@ use std::sync::{Arc, LazyLock};
 use futures_util::future::BoxFuture;
 use redis::aio::ConnectionLike;
 
-use super::connection::{Connection, Script, key_name, millis};
+use super::connection::{Connection, Script, key_name};
 use crate::BoxError;
 use crate::check::{self, setting};
 use crate::rate_limit::fleet::{Delivery, Fleet, Ledger, Order};
