@@ -10,6 +10,8 @@ use super::{LONGEST_PAUSE, Quota, Trip};
 const MEMORY: f64 = 60.0;
 /// Calls sent this close together can reach the server in either order.
 const OVERTAKING: f64 = 0.25;
+/// The share of a window for which calls wait to hear how much a reset brought.
+const PATIENCE: f64 = 0.1;
 /// The weight of each call in the average cost of a call.
 const COST_WEIGHT: f64 = 0.1;
 
@@ -192,15 +194,22 @@ impl Allowance {
     }
 
     pub(super) fn closed_for(&self, now: f64) -> Option<f64> {
-        let spent = self.level < self.cost() && now < self.refill_from;
+        let spent = self.awaits_reset && self.level < self.cost() && now < self.refill_from;
         (spent && self.reset_at > self.refill_from).then_some(self.reset_at - now)
     }
 
     pub(super) fn spend(&mut self, now: f64) {
         self.level = self.level_at(now) - self.cost();
         if now >= self.refill_from {
-            self.refill_from = now;
-            self.awaits_reset = false;
+            // The first call after a reset will tell how much came back, if it is quick about it.
+            let patience =
+                (2.0 * self.newest.latency()).min(PATIENCE * self.window.min(LONGEST_PAUSE));
+            let first_after_reset = std::mem::take(&mut self.awaits_reset);
+            self.refill_from = if first_after_reset {
+                now + patience
+            } else {
+                now
+            };
         }
     }
 

@@ -137,6 +137,12 @@ impl Feedback {
         (2.0 * proof(record) - 1.0).max(1.5)
     }
 
+    pub(super) fn forget_if_stale(&mut self, now: f64) {
+        if self.last_needed.is_some() && self.is_stale(now) {
+            *self = Self::default();
+        }
+    }
+
     pub(super) fn is_stale(&self, now: f64) -> bool {
         self.last_needed.is_none_or(|at| now - at > MEMORY)
     }

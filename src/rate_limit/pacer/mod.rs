@@ -230,9 +230,7 @@ impl Pacer {
 
     fn forget_stale(&mut self, now: f64) {
         self.allowances.retain(|a| !a.is_stale(now));
-        if self.feedback.is_stale(now) {
-            self.feedback = Feedback::default();
-        }
+        self.feedback.forget_if_stale(now);
     }
 
     fn clock(&self, now: Instant) -> f64 {

@@ -43,7 +43,7 @@ impl Pause {
     }
 
     pub(super) fn spend(&mut self, now: f64) {
-        if self.cut_short_of.take().is_some() {
+        if self.cut_short_of.take().is_some_and(|named| now < named) {
             self.trial = Some(now);
             self.next = now + TRIAL;
         } else if self.gap >= SHORTEST_GAP && !self.is_over(now) {

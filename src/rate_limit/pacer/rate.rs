@@ -6,26 +6,33 @@
 
 use super::{LONGEST_PAUSE, Trip};
 
-/// The first round has only a guess to go on, so it grows as fast as is allowed: by this much a
-/// second for each accepted call, and by no more than this share.
-const FASTEST_GAIN: f64 = 1.5;
+/// A rate that is only a guess grows as fast as is allowed: by this many calls a second for each
+/// accepted call, and by no more than this share.
+const FASTEST_GAIN: f64 = 0.8;
 const FASTEST_SHARE: f64 = 0.25;
-/// Later rounds grow by `SLOPE + CURVE * age²` per unit of age.
-const SLOPE: f64 = 0.05;
-const CURVE: f64 = 0.07;
+/// A measured rate grows by `SLOPE + CURVE * age⁴` per unit of age.
+const SLOPE: f64 = 0.08;
+const CURVE: f64 = 0.013;
 /// A unit of age takes this many accepted calls for each refusal that it takes to end a round...
-const CALLS_PER_REFUSAL: f64 = 60.0;
+const CALLS_PER_REFUSAL: f64 = 33.0;
 /// ...and this many seconds, or more where each round ends in a pause that the server names.
-const AGE_UNIT: f64 = 2.5;
+const AGE_UNIT: f64 = 3.0;
 const AGE_UNIT_WITH_PAUSES: f64 = 8.0;
 /// Named delays are rounded up to whole seconds. That much of one is no sign of a lower quota.
 const ROUNDING: f64 = 0.5;
 /// The weight of a round in the average for the next, since one short round can mislead.
-const CARRY_OVER: f64 = 0.3;
+const CARRY_OVER: f64 = 0.25;
+const CARRY_OVER_OF_GUESS: f64 = 0.1;
+/// A guess that fails within this many seconds met a window that was already full, so it measures
+/// nothing. Another guess takes its place, a few times.
+const SHORTEST_MEASURE: f64 = 1.0;
+const GUESSES: u32 = 3;
+/// A cut to less than this share may be a mistake, so the rate hurries back that far.
+const DEEP_CUT: f64 = 0.5;
 /// A round that grew fast counts as if it had run at this share of its final rate throughout.
-const RAMP_SHARE: f64 = 0.67;
+const RAMP_SHARE: f64 = 0.6;
 /// A round that straddles the edge of a window gets part of a call more than the quota gives.
-const EDGE_CALLS: f64 = 0.3;
+const EDGE_CALLS: f64 = 0.36;
 /// Timers tick once a millisecond, and late, so calls closer than this may go together.
 const CATCH_UP: f64 = 0.004;
 
@@ -42,6 +49,11 @@ pub(super) struct Rate {
     last_sent: f64,
     /// How many rounds have ended.
     rounds: u32,
+    measured: bool,
+    /// The least that the next guess may be.
+    least_guess: f64,
+    /// The rate grows as fast as is allowed while it is below this.
+    hurry_to: f64,
     /// The first call sent since a round last ended or began. Earlier ones are old news.
     first_relevant: u64,
     /// Calls sent and not refused, and the time allotted to them, which leaves idle time out.
@@ -62,6 +74,10 @@ impl Rate {
             next: trip.answered + 1.0 / per_second,
             last_sent: trip.sent,
             rounds: 1,
+            measured: false,
+            // A crowd can afford a bold guess, and a server that takes no bursts needs one.
+            least_guess: (trip.sent_since as f64).sqrt().max(1.0),
+            hurry_to: f64::INFINITY,
             first_relevant: trip.next_sequence(),
             accepted,
             elapsed: 0.0,
@@ -77,7 +93,7 @@ impl Rate {
 
     /// Whether the rate has been measured, and is no longer a guess.
     pub(super) fn is_measured(&self) -> bool {
-        self.rounds > 1
+        self.measured
     }
 
     pub(super) fn is_relevant(&self, trip: Trip) -> bool {
@@ -105,7 +121,7 @@ impl Rate {
     }
 
     pub(super) fn refused(&mut self, trip: Trip) {
-        if self.is_measured() || self.is_relevant(trip) {
+        if self.rounds > 1 || self.is_relevant(trip) {
             self.accepted -= 1.0;
         }
     }
@@ -115,6 +131,7 @@ impl Rate {
             self.spent_since = Some(self.next);
             self.server_paused = server_paused;
             self.first_relevant = trip.next_sequence();
+            self.measured |= self.elapsed >= SHORTEST_MEASURE || self.rounds >= GUESSES;
             self.rounds = self.rounds.saturating_add(1);
         }
     }
@@ -126,8 +143,8 @@ impl Rate {
                 self.begin_round(since, trip);
                 return true;
             }
-            // The guess was made before all the answers were in.
-            Some(_) if !self.is_measured() => {
+            // The first guess was made before all the answers were in.
+            Some(_) if self.rounds == 1 => {
                 self.accepted += 1.0;
                 self.per_second += 1.0;
             }
@@ -147,10 +164,14 @@ impl Rate {
         let elapsed = running + (self.last_sent - spent_since - rounding).max(0.0);
         let average = (accepted - EDGE_CALLS).max(0.5) / elapsed;
 
-        let (floor, carry_over) = if self.is_measured() {
+        let (floor, carry_over) = if self.measured {
+            self.hurry_to = self.per_second * DEEP_CUT;
             (1.0 / LONGEST_PAUSE, CARRY_OVER)
         } else {
-            (1.0, 0.0)
+            (
+                std::mem::replace(&mut self.least_guess, 1.0),
+                CARRY_OVER_OF_GUESS,
+            )
         };
         self.per_second = self.per_second.min(average).max(floor);
         let gap = 1.0 / self.per_second;
@@ -164,7 +185,7 @@ impl Rate {
 
     fn grow(&mut self) {
         let mut share = (FASTEST_GAIN / self.per_second).min(FASTEST_SHARE);
-        if self.is_measured() {
+        if self.per_second > self.hurry_to {
             let seconds = if self.server_paused {
                 AGE_UNIT_WITH_PAUSES
             } else {
@@ -172,7 +193,7 @@ impl Rate {
             };
             let calls = (CALLS_PER_REFUSAL * proof(self.per_second)).max(seconds * self.per_second);
             self.age += 1.0 / calls;
-            share = share.min((SLOPE + CURVE * self.age * self.age) / calls);
+            share = share.min((SLOPE + CURVE * self.age.powi(4)) / calls);
         }
         self.per_second *= 1.0 + share;
     }
