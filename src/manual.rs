@@ -8,6 +8,7 @@ macro_rules! pages {
 }
 
 pages! {
+    quotas: "quotas.md",
     observability: "observability.md",
     testing: "testing.md",
 }
