@@ -155,13 +155,20 @@ fn worthwhile_and_safe<R>(call: &Call<'_>, outcome: &Outcome<R>) -> Result<(), S
     {
         return Err(Deadline);
     }
-    match outcome.report_from_below().map(|report| report.stop) {
+    let below = outcome.report_from_below();
+    match below.map(|report| report.stop) {
         // A retry layer below has had its turn; another loop here would multiply its attempts.
         Some(stop @ (RetriesExhausted | BudgetExhausted | DelayTooLong | Deadline | Refused)) => {
             Err(stop)
         }
         _ if !outcome.verdict.retry => Err(NotRetryable),
-        _ if call.repeatable || call.asked.keyed || outcome.verdict.permits_repeat() => Ok(()),
+        _ if call.repeatable || call.asked.keyed => Ok(()),
+        // A key layer below would make a new key, and a server that asks for the request again
+        // counts on seeing the old one.
+        _ if outcome.verdict.processed && below.is_some_and(|report| report.key.is_some()) => {
+            Err(NotSafeToRepeat)
+        }
+        _ if outcome.verdict.permits_repeat() => Ok(()),
         _ => Err(NotSafeToRepeat),
     }
 }
