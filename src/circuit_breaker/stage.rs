@@ -1,7 +1,6 @@
 use std::sync::Arc;
 
 use http_body::Body;
-use tokio::time::Instant;
 
 use super::circuit::{Circuit, Circuits};
 use super::machine::Ticket;
@@ -44,10 +43,9 @@ impl Stage for Breaker {
         };
         let mut outcome = next.send(call, request).await;
         if let Some(ticket) = admitted.ticket.take() {
-            let slow = self
-                .rules
-                .slow_calls
-                .is_some_and(|(limit, _)| Instant::now() - call.now > limit);
+            let slow = self.rules.slow_calls.is_some_and(|(limit, _)| {
+                outcome.sent_from_below().unwrap_or(call.now).elapsed() > limit
+            });
             match &mut outcome.result {
                 Ok(response)
                     if outcome.verdict.health == Health::Success

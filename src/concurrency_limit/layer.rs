@@ -106,6 +106,7 @@ impl Pipeline for ConcurrencyLimitLayer {
                 &mut Upstream::new(inner, &self.shared.classifier),
             )
             .await
+            .queued_between(call.started, call.now)
     }
 }
 

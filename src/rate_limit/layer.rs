@@ -205,6 +205,7 @@ impl Pipeline for RateLimitLayer {
         )
         .send(call, request)
         .await
+        .queued_between(call.started, call.now)
     }
 }
 
