@@ -3,4 +3,24 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod fixtures;
+mod peers;
+
+mod backoff;
+mod breaker_handle;
+mod breaker_probes;
+mod breaker_trips;
+mod buffered;
+mod classify;
+mod contract;
+mod events;
+mod giving_up;
+mod keys;
 mod kit;
+mod rate_limit;
+mod replay;
+mod safety;
+mod server_delay;
+mod sockets;
+mod stacking;
+mod timeouts;
