@@ -32,7 +32,11 @@ type Ledger = Arc<Mutex<Vec<String>>>;
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    match std::env::args().nth(1) {
+    start(std::env::args().nth(1)).await
+}
+
+pub async fn start(redis_url: Option<String>) -> Result<(), BoxError> {
+    match redis_url {
         None => run(MemoryStore::new()).await,
         #[cfg(feature = "redis")]
         Some(url) => {
@@ -129,5 +133,6 @@ async fn run(store: impl Store + Clone) -> Result<(), BoxError> {
         ledger.len(),
         ledger.join(", ")
     );
+    assert_eq!(*ledger, ["book", "lamp", "kettle", "chair", "piano"]);
     Ok(())
 }

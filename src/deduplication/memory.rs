@@ -11,8 +11,9 @@ use super::{Claim, Key, Record, Resolution, State, Store};
 use crate::BoxError;
 
 const DEFAULT_CAPACITY: usize = 256 << 20;
-/// What a key takes besides its answer: a place in each tree, whose nodes are about two thirds full.
-const BYTES_PER_KEY: usize = (size_of::<(Key, Entry)>() + size_of::<(Instant, Key)>()) * 3 / 2;
+/// What a key takes besides its answer: a place in each tree, whose nodes are about two thirds full,
+/// and the answer's reference count.
+const BYTES_PER_KEY: usize = (size_of::<(Key, Entry)>() + size_of::<(Instant, Key)>()) * 3 / 2 + 32;
 /// Expired keys dropped per write: more than are added, and too few to hold the lock for long.
 const SWEEP: usize = 8;
 

@@ -3,6 +3,10 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[path = "../../examples/payments.rs"]
+#[allow(dead_code, reason = "the tests call `start` in place of `main`")]
+mod payments;
+
 mod at_most_once;
 mod bodies;
 #[cfg(feature = "redis")]
@@ -22,3 +26,4 @@ mod redis_store;
 mod repeats;
 mod shop;
 mod wire;
+mod with_other_layers;

@@ -186,3 +186,13 @@ async fn services_with_their_own_prefixes_do_not_share_keys() {
         );
     }
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn the_payments_example_runs_again_and_again_on_redis() {
+    let redis = Redis::start("").await;
+    for keys in [5, 10] {
+        crate::payments::start(Some(redis.url())).await.unwrap();
+        assert_eq!(redis.run::<u64>("DBSIZE").unwrap(), keys);
+    }
+}
