@@ -1,13 +1,13 @@
 //! The rules that every deduplication store must keep.
 
-use std::{sync::Arc, time::Duration};
+mod case;
+
+use std::sync::Arc;
 
 use tokio::{task::JoinSet, time::sleep};
 
-use crate::deduplication::{Answer, Claim, Key, Record, Resolution, State, Store};
-
-const SHORT: Duration = Duration::from_millis(100);
-const LONG: Duration = Duration::from_secs(600);
+use self::case::{Case, LONG, SHORT, answer, answered, claim};
+use crate::deduplication::{Claim, Key, Resolution, State, Store};
 
 /// Checks that `store` keeps the rules of [`Store`], which "at most once per key" rests on.
 ///
@@ -224,91 +224,5 @@ async fn keys_expire_but_not_while_running(store: &impl Store) {
             case.write(&claim(LONG, LONG), State::Running).await,
             "a key must expire"
         );
-    }
-}
-
-fn claim(lease: Duration, retention: Duration) -> Claim {
-    Claim {
-        owner: rand::random(),
-        fingerprint: rand::random(),
-        lease,
-        retention,
-    }
-}
-
-/// Bytes that are not text, as answers seldom are.
-fn answer(len: usize) -> Answer {
-    Answer::from_bytes((0..=u8::MAX).cycle().take(len).collect::<Vec<_>>())
-}
-
-fn answered(len: usize) -> State {
-    State::Answered(answer(len))
-}
-
-/// One key in the store under test.
-struct Case<'a, T> {
-    store: &'a T,
-    key: Key,
-}
-
-impl<'a, T: Store> Case<'a, T> {
-    fn vacant(store: &'a T) -> Self {
-        Self {
-            store,
-            key: Key::from_bytes(rand::random()),
-        }
-    }
-
-    async fn running(store: &'a T, owner: &Claim) -> Self {
-        let case = Self::vacant(store);
-        assert!(
-            case.write(owner, State::Running).await,
-            "a new key must be vacant"
-        );
-        case
-    }
-
-    /// A key whose lease has lapsed, and a claim of its owner's with a long one.
-    async fn lapsed(store: &'a T) -> (Self, Claim) {
-        let owner = claim(SHORT, LONG);
-        let case = Self::running(store, &owner).await;
-        sleep(SHORT * 2).await;
-        (
-            case,
-            Claim {
-                lease: LONG,
-                ..owner
-            },
-        )
-    }
-
-    async fn write(&self, claim: &Claim, state: State) -> bool {
-        let found = self.store.write(&self.key, claim, &state).await;
-        found.expect("`write` failed").is_none()
-    }
-
-    async fn release(&self, claim: &Claim) {
-        self.store
-            .release(&self.key, claim)
-            .await
-            .expect("`release` failed");
-    }
-
-    async fn resolve(&self, resolution: Resolution) -> bool {
-        self.store
-            .resolve(&self.key, resolution)
-            .await
-            .expect("`resolve` failed")
-    }
-
-    /// Asserts what another request would find.
-    async fn expect(&self, owner: &Claim, state: State, rule: &str) {
-        let other = claim(LONG, LONG);
-        let found = self.store.write(&self.key, &other, &State::Running).await;
-        let record = Record {
-            fingerprint: owner.fingerprint,
-            state,
-        };
-        assert_eq!(found.expect("`write` failed"), Some(record), "{rule}");
     }
 }
