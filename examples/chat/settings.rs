@@ -17,7 +17,7 @@ impl Settings {
             return Ok(None);
         };
         let key = variable("LLM_API_KEY")
-            .ok_or("LLM_API_KEY is not set. Set it to your key, or to `none` for a server that needs no key.")?;
+            .ok_or("LLM_API_KEY is not set. Set it to your key, or to `none` if none is needed.")?;
         if is_placeholder(&key) {
             return Err(
                 "LLM_API_KEY holds a placeholder. Replace it with the key from your provider."

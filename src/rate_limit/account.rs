@@ -24,10 +24,16 @@ const CREDENTIAL_NAMES: [&str; 9] = [
     "private-token",
 ];
 
+#[inline]
+fn is_credential(name: &str) -> bool {
+    // Every header of every request comes here, and the last letter rules most of them out.
+    matches!(name.as_bytes().last(), Some(b'n' | b'y'))
+        && CREDENTIAL_NAMES.iter().any(|ending| name.ends_with(ending))
+}
+
 /// A hash of the request's credentials, in whatever order they come.
 #[inline]
 pub(super) fn credential(head: &Parts) -> u64 {
-    let is_credential = |name: &str| CREDENTIAL_NAMES.iter().any(|ending| name.ends_with(ending));
     let mut hash = 0u64;
     for (_, value) in head
         .headers
@@ -117,5 +123,20 @@ impl Account {
 impl Evictable for Account {
     fn is_at_rest(&self, now: Instant) -> bool {
         self.lanes().all(|lane| lane.is_at_rest(now))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_credentials_are_taken_for_credentials() {
+        assert!(CREDENTIAL_NAMES.into_iter().all(is_credential));
+        assert!(
+            !["idempotency-key", "x-csrf-token", "page_token"]
+                .into_iter()
+                .any(is_credential)
+        );
     }
 }

@@ -1,4 +1,4 @@
-//! Tells refusals that mean "too fast" from stray ones, and sets a [`Rate`] only for the first kind.
+//! Sets a [`Rate`] when refusals mean "too fast", and not when they are strays.
 
 use super::Trip;
 use super::rate::{Rate, proof};

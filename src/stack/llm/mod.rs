@@ -32,7 +32,7 @@ impl ResilienceLayer {
     /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
     /// # async fn main() -> Result<(), tower_steady::BoxError> {
     /// let client = ResilienceLayer::llm().layer(Upstream::new([529, 200]));
-    /// let request = http::Request::post("https://api.example.com/v1/messages").body(String::new())?;
+    /// let request = http::Request::post("https://example.com/v1/messages").body(String::new())?;
     /// assert_eq!(client.oneshot(request).await?.status(), 200);
     /// # Ok(()) }
     /// ```
