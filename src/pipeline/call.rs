@@ -33,6 +33,8 @@ pub(crate) struct Call<'a> {
     pub(crate) now: Instant,
     /// When the latest attempt passed the server's quota, which is before any other queue.
     pub(crate) paced_at: Instant,
+    /// It has stood in a queue since then, even if the clock has not moved.
+    pub(crate) queued: bool,
     pub(crate) deadline: Option<Instant>,
     pub(crate) limits: Limits,
     pub(crate) tally: Tally,
@@ -75,6 +77,7 @@ impl<'a> Call<'a> {
             started: now,
             now,
             paced_at: now,
+            queued: false,
             deadline: clock::earliest(
                 head.extensions.get().copied().map(Deadline::instant),
                 grpc_deadline,
@@ -117,6 +120,7 @@ impl<'a> Call<'a> {
                 waited: admitted - self.now,
             });
             self.now = admitted;
+            self.queued = true;
         }
         Ok(())
     }

@@ -93,7 +93,7 @@ impl Stage for Pacing {
             {
                 return refusal;
             }
-            call.paced_at = call.now;
+            (call.paced_at, call.queued) = (call.now, false);
             let outcome = next.send(call, request).await;
             let held_back = outcome
                 .result
@@ -165,7 +165,8 @@ impl Stage for LastCheck {
             Account::default,
         );
         let lane = account.lane(request.head().uri.path());
-        if call.now != call.paced_at && !lane.still_admits(call.paced_at, call.now) {
+        let waited = call.queued || call.now != call.paced_at;
+        if waited && !lane.still_admits(call.paced_at, call.now) {
             return Outcome::refused(Error::new(HELD_BACK));
         }
         let ticket = lane.ticket(call.tally.attempts);

@@ -7,7 +7,9 @@ use http::Request;
 use tokio::time::Instant;
 use tower::{Layer, ServiceExt};
 use tower_steady::testing::{Reply, Upstream};
-use tower_steady::{Cost, Rate, RateLimitLayer, ResilienceLayer};
+use tower_steady::{
+    ConcurrencyLimitLayer, Cost, Rate, RateLimitLayer, ResilienceLayer, RetryLayer,
+};
 
 use crate::provider::{ALGORITHMS, Plan, Says};
 use crate::support::{URL, ms, secs};
@@ -119,4 +121,36 @@ async fn following_the_server_can_be_turned_off() {
         .layer(upstream);
     let run = workload::workers(&client, URL, 1, 5).await;
     assert_eq!((run.failed, run.elapsed), (1, Duration::ZERO));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quota_is_found_from_behind_a_concurrency_limit() {
+    for algorithm in ALGORITHMS {
+        for (target, says) in [(BY_FEEDBACK, Says::Nothing), (BY_HEADERS, Says::Ietf)] {
+            let provider = Plan::per_second(30, algorithm, says).start();
+            let layer = ResilienceLayer::new().concurrency_limit(ConcurrencyLimitLayer::new(4));
+            let run = workload::workers(&layer.layer(provider.clone()), URL, 60, 1500).await;
+            target.check(
+                &format!("behind a limit, {algorithm:?}, {says:?}"),
+                &run,
+                provider.refused(),
+                30.0,
+            );
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn separate_layers_find_a_quota_as_the_preset_does() {
+    for algorithm in ALGORITHMS {
+        let provider = Plan::per_second(30, algorithm, Says::Nothing).start();
+        let client = (RetryLayer::new(), RateLimitLayer::adaptive()).layer(provider.clone());
+        let run = workload::workers(&client, URL, 60, 1500).await;
+        BY_FEEDBACK.check(
+            &format!("separate, {algorithm:?}"),
+            &run,
+            provider.refused(),
+            30.0,
+        );
+    }
 }

@@ -6,10 +6,11 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tower::Layer;
 use tower_steady::ResilienceLayer;
-use tower_steady::testing::{Reply, Upstream};
+use tower_steady::testing::{FaultLayer, Reply, Upstream};
 
+use crate::provider::{ALGORITHMS, Plan, Says};
 use crate::support::{URL, ms, secs};
-use crate::workload::{self, Client, Run};
+use crate::workload::{self, BY_FEEDBACK, Client, Run};
 
 const LATENCY: Duration = ms(10);
 
@@ -68,4 +69,22 @@ async fn a_path_that_is_always_refused_does_not_slow_the_others() {
     );
     assert_unharmed(&others);
     assert_eq!(locked.failed, 100);
+}
+
+#[tokio::test(start_paused = true)]
+async fn strays_do_not_keep_a_real_quota_from_being_used() {
+    for algorithm in ALGORITHMS {
+        for (limit, says) in [(1, Says::Nothing), (100, Says::Nothing), (100, Says::Ietf)] {
+            let provider = Plan::per_second(limit, algorithm, says).start();
+            let strays = FaultLayer::seeded(3).inject(0.02, 429);
+            let client = ResilienceLayer::new().layer(strays.layer(provider.clone()));
+            let run = workload::workers(&client, URL, 2 * limit, 1000.max(50 * limit)).await;
+            BY_FEEDBACK.check(
+                &format!("strays, {algorithm:?} {limit} {says:?}"),
+                &run,
+                provider.refused(),
+                limit.into(),
+            );
+        }
+    }
 }
