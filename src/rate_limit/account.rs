@@ -7,6 +7,7 @@ use std::time::Duration;
 use http::request::Parts;
 use tokio::time::Instant;
 
+use super::fleet::Name;
 use super::lane::{Lane, Ticket};
 use crate::dependency::fingerprint;
 use crate::state::Evictable;
@@ -35,24 +36,39 @@ fn is_credential(name: &str) -> bool {
 #[inline]
 pub(super) fn credential(head: &Parts) -> u64 {
     let mut hash = 0u64;
-    for (_, value) in head
-        .headers
-        .iter()
-        .filter(|(name, _)| is_credential(name.as_str()))
-    {
-        // A signed header names its key first. The signature after it is new on every request.
-        let key = value.as_bytes().split(|&byte| byte == b',').next();
-        hash = hash.wrapping_add(fingerprint(key));
+    each_credential(head, |key| hash = hash.wrapping_add(fingerprint(key)));
+    hash
+}
+
+/// Like [`credential`], and the same in every process.
+pub(super) fn credential_name(head: &Parts) -> Name {
+    let mut names = Vec::new();
+    each_credential(head, |key| names.push(Name::of(key)));
+    names.sort_unstable();
+    Name::of(names)
+}
+
+#[inline]
+fn each_credential(head: &Parts, mut visit: impl FnMut(&[u8])) {
+    for (name, value) in &head.headers {
+        if is_credential(name.as_str()) {
+            // A signed header names its key first. The signature after it is new on every request.
+            let mut parts = value.as_bytes().split(|&byte| byte == b',');
+            visit(parts.next().unwrap_or_default());
+        }
     }
-    let parameters = head
+    for pair in head
         .uri
         .query()
         .into_iter()
-        .flat_map(|query| query.split('&'));
-    let keys = parameters
-        .filter_map(|pair| pair.split_once('='))
-        .filter(|(name, _)| is_credential(name));
-    keys.fold(hash, |hash, (_, key)| hash.wrapping_add(fingerprint(key)))
+        .flat_map(|query| query.split('&'))
+    {
+        if let Some((name, key)) = pair.split_once('=')
+            && is_credential(name)
+        {
+            visit(key.as_bytes());
+        }
+    }
 }
 
 /// GitHub's resources that a path identifies. Other paths count against `core`, with a few
@@ -65,24 +81,39 @@ pub(super) struct Account {
     /// Made once the server has named a resource, as GitHub does.
     resources: OnceLock<Box<[Lane; RESOURCE_PATHS.len()]>>,
     has_core: AtomicBool,
+    /// Kept because the request is gone by the time that its answer asks for a pause.
+    pub(super) name_in_fleet: OnceLock<Name>,
 }
 
 impl Account {
     #[inline]
     pub(super) fn lane(&self, path: &str) -> &Lane {
-        let resource = self.resources.get().and_then(|lanes| {
-            // GitHub Enterprise Server puts its APIs under these.
-            let path = path
-                .strip_prefix("/api/v3")
-                .or_else(|| path.strip_prefix("/api"))
-                .unwrap_or(path);
-            lanes.get(
-                RESOURCE_PATHS
-                    .iter()
-                    .position(|start| path.starts_with(start))?,
-            )
-        });
-        resource.unwrap_or(&self.main)
+        self.lane_of(self.resource(path))
+    }
+
+    /// Which of the resources `path` counts against, or `None` for the main lane.
+    #[inline]
+    pub(super) fn resource(&self, path: &str) -> Option<usize> {
+        self.resources.get()?;
+        // GitHub Enterprise Server puts its APIs under these.
+        let path = path
+            .strip_prefix("/api/v3")
+            .or_else(|| path.strip_prefix("/api"))
+            .unwrap_or(path);
+        RESOURCE_PATHS
+            .iter()
+            .position(|start| path.starts_with(start))
+    }
+
+    pub(super) fn every_resource(&self) -> impl Iterator<Item = Option<usize>> {
+        let named = self.resources.get().map_or(0, |lanes| lanes.len());
+        (0..named).map(Some).chain([None])
+    }
+
+    #[inline]
+    pub(super) fn lane_of(&self, resource: Option<usize>) -> &Lane {
+        let lane = resource.and_then(|index| self.resources.get()?.get(index));
+        lane.unwrap_or(&self.main)
     }
 
     /// Moves an attempt to the lane of the resource that its answer named, if that has one.
@@ -112,11 +143,7 @@ impl Account {
     }
 
     fn lanes(&self) -> impl Iterator<Item = &Lane> {
-        self.resources
-            .get()
-            .into_iter()
-            .flat_map(|lanes| lanes.iter())
-            .chain([&self.main])
+        self.every_resource().map(|resource| self.lane_of(resource))
     }
 }
 

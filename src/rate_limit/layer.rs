@@ -10,7 +10,6 @@ use super::ceiling::{Ceiling, Sharing};
 use super::pacing::Pacing;
 use super::rate::Rate;
 use crate::check::{self, setting};
-use crate::dependency::fingerprint;
 use crate::pipeline::{
     Call, Inner, Next, Outbound, Outcome, Pipeline, Shared, Then, Upstream, middleware,
     shared_setters,
@@ -115,6 +114,7 @@ impl RateLimitLayer {
     /// a server asks of one process then holds them all.
     #[cfg(feature = "redis")]
     pub fn fleet(mut self, fleet: super::fleet::Fleet) -> Self {
+        self.pacing.last_check.fleet = Some(Arc::new(super::fleet::Pauses::new(fleet.clone())));
         self.ceiling.fleet = Some(Arc::new(fleet));
         self
     }
@@ -156,7 +156,7 @@ impl RateLimitLayer {
         mut self,
         key_of: impl Fn(&Parts) -> K + Send + Sync + 'static,
     ) -> Self {
-        self.pacing.last_check.quota_by = Some(Arc::new(move |head| fingerprint(key_of(head))));
+        self.pacing.last_check.quota_by = Some(Arc::new(key_of));
         self
     }
 

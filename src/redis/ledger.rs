@@ -1,14 +1,16 @@
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use redis::aio::ConnectionLike;
 
-use super::connection::{Connection, Script, key_name};
+use super::connection::{Connection, Script, key_name, millis};
 use crate::BoxError;
 use crate::check::{self, setting};
-use crate::rate_limit::fleet::{Delivery, Fleet, Ledger, Order};
+use crate::rate_limit::fleet::{Delivery, Fleet, Ledger, Name, Order, Pause};
 
 static BUCKET: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("bucket.lua")));
+static PAUSE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("pause.lua")));
 
 impl Fleet {
     /// The processes that give the same `name` to the same Redis.
@@ -27,6 +29,7 @@ impl Fleet {
         Self::new(Arc::new(RedisLedger {
             connection: Connection::new(connection),
             buckets: format!("steady:rate:{name}:"),
+            pauses: format!("steady:pause:{name}:"),
         }))
     }
 }
@@ -34,6 +37,7 @@ impl Fleet {
 struct RedisLedger {
     connection: Connection,
     buckets: String,
+    pauses: String,
 }
 
 impl Ledger for RedisLedger {
@@ -44,6 +48,25 @@ impl Ledger for RedisLedger {
         Box::pin(async move {
             let (tokens, level) = self.connection.run(&BUCKET, &key, (bucket, wanted)).await?;
             Ok(Delivery { tokens, level })
+        })
+    }
+
+    fn pause(
+        &self,
+        name: Name,
+        delay: Duration,
+        keep: Duration,
+    ) -> BoxFuture<'_, Result<Option<Pause>, BoxError>> {
+        Box::pin(async move {
+            let (key, times) = (
+                key_name(&self.pauses, &name.0),
+                (millis(delay), millis(keep)),
+            );
+            let pause: Option<(u64, u64)> = self.connection.run(&PAUSE, &key, times).await?;
+            Ok(pause.map(|(id, left)| Pause {
+                id,
+                left: Duration::from_millis(left),
+            }))
         })
     }
 }

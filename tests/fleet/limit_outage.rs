@@ -6,12 +6,15 @@ use futures_util::{FutureExt, future::join_all};
 use parking_lot::Mutex;
 use redis::{Cmd, Pipeline, RedisFuture, Value, aio::ConnectionLike};
 use tokio::time::{Instant, sleep};
-use tower_steady::{RateLimitLayer, redis::Fleet, telemetry::EventKind};
+use tower::{Layer, ServiceExt};
+use tower_steady::{
+    RateLimitLayer, ResilienceLayer, redis::Fleet, telemetry::EventKind, testing::Upstream,
+};
 
 use crate::{
     limit_rules::{call, request},
     redis_server::*,
-    support::{URL, ms, secs},
+    support::{URL, get, ms, secs},
 };
 
 type Events = Arc<Mutex<Vec<EventKind>>>;
@@ -54,13 +57,16 @@ impl ConnectionLike for Silent {
 }
 
 #[tokio::test(start_paused = true)]
-async fn calls_go_on_at_the_local_share_after_one_bounded_delay() {
+async fn calls_go_on_at_the_local_share_after_a_bounded_delay() {
     let silent = || Fleet::redis(Silent, "shop");
     for (fleet, per_second) in [(silent(), 50), (silent().local_share(0.25), 125)] {
         let (layer, events) = watched(RateLimitLayer::per_second(500).fleet(fleet));
         let start = Instant::now();
         call(&layer, request(URL)).await.unwrap();
-        assert!(start.elapsed() <= ms(250));
+        assert!(
+            start.elapsed() <= ms(500),
+            "one timeout for a token, and one for pauses"
+        );
 
         let start = Instant::now();
         let calls = join_all((0..per_second * 20).map(|_| call(&layer, request(URL)))).await;
@@ -133,4 +139,20 @@ async fn a_busy_client_makes_few_round_trips_and_an_idle_one_none() {
     assert!(after_the_calls < 500, "{after_the_calls} round trips");
     sleep(ms(500)).await;
     assert_eq!(scripts(), after_the_calls);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deadline_shorter_than_the_timeout_does_not_hide_an_outage() {
+    let limit = RateLimitLayer::per_second(500).fleet(Fleet::redis(Silent, "shop"));
+    let client = ResilienceLayer::new()
+        .deadline(ms(100))
+        .rate_limit(limit)
+        .layer(Upstream::new([200]));
+    for call in 0..200 {
+        let start = Instant::now();
+        let result = client.clone().oneshot(get(URL)).await;
+        assert!(result.is_ok() || call < 2, "call {call} failed");
+        assert!(start.elapsed().is_zero() || call < 10, "call {call} waited");
+        sleep(ms(50)).await;
+    }
 }

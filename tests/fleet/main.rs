@@ -18,6 +18,8 @@ mod limit_outage;
 #[cfg(feature = "redis")]
 mod limit_rules;
 #[cfg(feature = "redis")]
+mod pauses;
+#[cfg(feature = "redis")]
 mod process;
 #[cfg(feature = "redis")]
 mod redis_server;

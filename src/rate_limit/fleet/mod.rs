@@ -1,11 +1,13 @@
 //! One limit for many processes.
 //!
 //! Each process keeps its own buckets and queue. A call must also be paid for from a [`stock`] of
-//! tokens, which the process orders in small batches from a [`Ledger`] that all of them share.
+//! tokens, which the process orders in small batches from a [`Ledger`] that all of them share. The
+//! ledger holds the [`pauses`] that servers ask for, too.
 
 mod link;
 mod member;
 mod name;
+mod pauses;
 mod stock;
 
 use std::fmt;
@@ -17,6 +19,7 @@ use futures_util::future::BoxFuture;
 use self::link::Outages;
 pub(super) use self::member::Member;
 pub(crate) use self::name::Name;
+pub(super) use self::pauses::{Pauses, Subject};
 use crate::check::{self, setting};
 use crate::clock;
 use crate::error::BoxError;
@@ -24,6 +27,15 @@ use crate::error::BoxError;
 /// What the processes of a fleet share. Each call is atomic and goes by the ledger's own clock.
 pub(crate) trait Ledger: Send + Sync {
     fn order(&self, order: &Order) -> BoxFuture<'_, Result<Delivery, BoxError>>;
+
+    /// Makes the pause last at least `delay` from now, and returns it if there is one. A pause is
+    /// forgotten after `keep`, even if it is longer.
+    fn pause(
+        &self,
+        name: Name,
+        delay: Duration,
+        keep: Duration,
+    ) -> BoxFuture<'_, Result<Option<Pause>, BoxError>>;
 }
 
 /// Asks a shared token bucket, which starts full and can go into debt, for tokens.
@@ -47,6 +59,13 @@ pub(crate) struct Delivery {
     pub(crate) tokens: f64,
     /// The level afterwards. The last of the tokens may be used once it has risen to zero.
     pub(crate) level: f64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pause {
+    /// Changes whenever the pause is made longer.
+    pub(crate) id: u64,
+    pub(crate) left: Duration,
 }
 
 /// The processes that share a [`RateLimitLayer`](super::RateLimitLayer)'s rates and pauses.

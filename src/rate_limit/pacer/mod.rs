@@ -25,7 +25,7 @@ use self::{allowance::Allowance, feedback::Feedback, pause::Pause};
 use super::advertised::Quota;
 
 /// The longest that a server's word makes calls wait, in seconds. Past it they are refused.
-const LONGEST_PAUSE: f64 = 120.0;
+pub(super) const LONGEST_PAUSE: f64 = 120.0;
 /// How long an accepted call shows that waiting is worthwhile. It outlasts a per-minute window.
 const RECENT: f64 = 120.0;
 /// The most quotas followed at once; a server chooses their names.

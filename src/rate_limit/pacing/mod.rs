@@ -1,15 +1,19 @@
 //! Obeys what the server says about its quota.
 
+mod fleet;
+
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use http::request::Parts;
 use jiff::Timestamp;
+use tokio::time::Instant;
 
 use super::account::{Account, credential};
 use super::advertised::Formats;
-use super::ceiling::RequestFn;
+use super::fleet::Pauses;
+use super::key_by::KeyBy;
 use super::lane::Ticket;
 use crate::classify::{Health, github};
 use crate::clock;
@@ -36,7 +40,8 @@ pub(crate) struct Pacing {
 pub(crate) struct LastCheck {
     pub(super) enabled: bool,
     pub(super) formats: Formats,
-    pub(super) quota_by: Option<RequestFn>,
+    pub(super) quota_by: Option<Arc<dyn KeyBy>>,
+    pub(super) fleet: Option<Arc<Pauses>>,
     shared: Arc<Accounts>,
 }
 
@@ -53,6 +58,7 @@ impl Pacing {
             enabled: true,
             formats: Formats::default(),
             quota_by: None,
+            fleet: None,
             shared: Arc::default(),
         };
         Self {
@@ -109,7 +115,10 @@ impl Stage for Pacing {
 impl LastCheck {
     #[inline]
     fn key(&self, call: &Call<'_>, head: &Parts) -> u64 {
-        let part = self.quota_by.as_ref().map_or(0, |key_of| key_of(head));
+        let part = self
+            .quota_by
+            .as_ref()
+            .map_or(0, |key_of| key_of.fingerprint(head));
         fingerprint((call.dependency.id(), credential(head), part))
     }
 
@@ -117,7 +126,7 @@ impl LastCheck {
     fn learn<R>(
         &self,
         call: &Call<'_>,
-        account: &Account,
+        account: &Arc<Account>,
         ticket: Ticket<'_>,
         outcome: &mut Outcome<R>,
     ) {
@@ -141,9 +150,13 @@ impl LastCheck {
         if throttled {
             response.extensions_mut().insert(Paced { accepting });
         }
-        // A delay that no spent quota explains is a secondary limit, which all resources share.
-        if let Some(delay) = delay.filter(|_| quotas.iter().all(|quota| quota.remaining > 0)) {
-            account.pause_every_resource(delay);
+        if let Some(delay) = delay {
+            // A delay that no spent quota explains is a secondary limit, which all resources share.
+            let secondary = quotas.iter().all(|quota| quota.remaining > 0);
+            if secondary {
+                account.pause_every_resource(delay);
+            }
+            self.tell_fleet(call, account, delay, secondary);
         }
     }
 }
@@ -164,6 +177,12 @@ impl Stage for LastCheck {
             call.now,
             Account::default,
         );
+        if self.fleet.is_some()
+            && let Some(news) = self.listen_to_fleet(call, request.head(), &account)
+        {
+            news.await;
+            (call.now, call.queued) = (Instant::now(), true);
+        }
         let lane = account.lane(request.head().uri.path());
         let waited = call.queued || call.now != call.paced_at;
         if waited && !lane.still_admits(call.paced_at, call.now) {
