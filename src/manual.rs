@@ -8,6 +8,10 @@ macro_rules! pages {
 }
 
 pages! {
+    retries: "retries.md",
+    layers: "layers.md",
+    hyper: "hyper.md",
+    load: "load.md",
     quotas: "quotas.md",
     observability: "observability.md",
     testing: "testing.md",
@@ -31,6 +35,7 @@ pages! {
 #[cfg(feature = "reqwest")]
 pages! {
     reqwest: "reqwest.md",
+    migrating: "migrating.md",
 }
 
 #[cfg(feature = "serde")]
