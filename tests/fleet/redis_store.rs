@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use axum::http::StatusCode;
+use futures_util::future::join_all;
 use redis::AsyncCommands;
 use tower_steady::{DeduplicationLayer, redis::RedisStore, testing::check_store};
 
@@ -195,4 +196,29 @@ async fn the_payments_example_runs_again_and_again_on_redis() {
         crate::payments::start(Some(redis.url())).await.unwrap();
         assert_eq!(redis.run::<u64>("DBSIZE").unwrap(), keys);
     }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn answers_survive_the_crash_of_a_cluster_node() {
+    let mut nodes = start_cluster(DURABLE).await;
+    let store = RedisStore::new(connect_cluster(urls(&nodes)).await)
+        .await
+        .unwrap();
+    let shop = Shop::counting(layer().store(store));
+    let keys: Vec<_> = (0..20).map(|key| key.to_string()).collect();
+    let charge_all = async || {
+        let responses = join_all(keys.iter().map(|key| shop.charge(key))).await;
+        responses
+            .iter()
+            .filter(|response| is_replay(response))
+            .count()
+    };
+    eventually(async || charge_all().await == keys.len()).await;
+
+    nodes[0].kill();
+    assert!(charge_all().await < keys.len());
+    nodes[0].start_again().await;
+    eventually(async || charge_all().await == keys.len()).await;
+    assert_eq!(shop.runs(), keys.len());
 }
