@@ -20,6 +20,8 @@ use crate::state::Patience;
 #[must_use]
 pub struct ConcurrencyLimitLayer {
     pub(crate) bulkhead: Bulkhead,
+    /// `max_wait` was called, so even a value equal to the default is the user's choice.
+    pub(crate) wait_chosen: bool,
     pub(crate) shared: Shared,
 }
 
@@ -64,6 +66,7 @@ impl ConcurrencyLimitLayer {
                 patience,
                 lines: Arc::default(),
             },
+            wait_chosen: false,
             shared: Shared::default(),
         }
     }
@@ -71,6 +74,7 @@ impl ConcurrencyLimitLayer {
     /// Sets the longest wait for a slot, 30 s by default. Keep it short to shed excess load.
     pub fn max_wait(mut self, limit: Duration) -> Self {
         self.bulkhead.patience.max_wait = limit;
+        self.wait_chosen = true;
         self
     }
 

@@ -27,6 +27,8 @@ use crate::state::Patience;
 pub struct RateLimitLayer {
     pub(crate) pacing: Pacing,
     pub(crate) ceiling: Ceiling,
+    /// `max_wait` was called, so even a value equal to the default is the user's choice.
+    pub(crate) wait_chosen: bool,
     pub(crate) shared: Shared,
 }
 
@@ -40,6 +42,7 @@ impl RateLimitLayer {
         Self {
             pacing: Pacing::new(patience),
             ceiling: Ceiling::new(patience),
+            wait_chosen: false,
             shared: Shared::default(),
         }
     }
@@ -129,6 +132,7 @@ impl RateLimitLayer {
     pub fn max_wait(mut self, limit: Duration) -> Self {
         self.ceiling.patience.max_wait = limit;
         self.pacing.patience.max_wait = limit;
+        self.wait_chosen = true;
         self
     }
 

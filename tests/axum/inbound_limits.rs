@@ -71,6 +71,28 @@ async fn a_request_waits_its_turn_only_when_a_wait_was_allowed() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_wait_that_equals_the_client_default_is_still_allowed() {
+    let rate = RateLimitLayer::per_second(5).max_wait(secs(300));
+    let slots = ConcurrencyLimitLayer::new(1).max_wait(secs(30));
+    for layer in [
+        InboundLayer::new().rate_limit(rate),
+        InboundLayer::new().concurrency_limit(slots),
+    ] {
+        let slow = post(async || tokio::time::sleep(ms(10)).await);
+        let router = Router::new().route("/", slow).layer(layer);
+        let call = || {
+            router
+                .clone()
+                .oneshot(Request::post("/").body(Body::empty()).unwrap())
+        };
+
+        for response in join_all([call(), call()]).await {
+            assert_eq!(response.unwrap().status(), 200);
+        }
+    }
+}
+
 #[tokio::test]
 async fn no_host_uri_or_credential_escapes_a_limit_or_an_open_circuit() {
     let unnamed = |_: &_| None;

@@ -5,7 +5,6 @@ use crate::circuit_breaker::CircuitBreakerLayer;
 use crate::concurrency_limit::ConcurrencyLimitLayer;
 use crate::pipeline::{Naming, Shared};
 use crate::rate_limit::RateLimitLayer;
-use crate::state::Patience;
 use crate::timeout::TimeoutLayer;
 
 /// The dependency that all requests belong to, so that no header or URI can choose another.
@@ -90,8 +89,10 @@ impl InboundLayer {
     /// Refuses requests above the layer's rates: at once, unless it was given a
     /// [`max_wait`](RateLimitLayer::max_wait). What the handlers answer never changes the rates.
     pub fn rate_limit(mut self, mut layer: RateLimitLayer) -> Self {
-        let default = RateLimitLayer::adaptive().ceiling.patience;
-        refuse_at_once(&mut layer.ceiling.patience, default);
+        // A limiter's default wait suits a client. On a server it would pile up connections.
+        if !layer.wait_chosen {
+            layer = layer.fail_fast();
+        }
         self.absorb(&mut layer.shared);
         self.parts().rate_limit = Some(layer);
         self
@@ -100,8 +101,9 @@ impl InboundLayer {
     /// Refuses requests while the layer's slots are taken: at once, unless it was given a
     /// [`max_wait`](ConcurrencyLimitLayer::max_wait).
     pub fn concurrency_limit(mut self, mut layer: ConcurrencyLimitLayer) -> Self {
-        let default = ConcurrencyLimitLayer::adaptive().bulkhead.patience;
-        refuse_at_once(&mut layer.bulkhead.patience, default);
+        if !layer.wait_chosen {
+            layer = layer.fail_fast();
+        }
         self.absorb(&mut layer.shared);
         self.parts().concurrency_limit = Some(layer);
         self
@@ -130,13 +132,6 @@ impl InboundLayer {
 
     fn parts(&mut self) -> &mut Parts {
         Arc::make_mut(&mut self.0)
-    }
-}
-
-/// A limiter's default wait suits a client. On a server it would pile up connections.
-fn refuse_at_once(patience: &mut Patience, default: Patience) {
-    if patience.max_wait == default.max_wait {
-        patience.max_wait = Duration::ZERO;
     }
 }
 

@@ -44,6 +44,7 @@ fn build_override(
     let lent = Lent {
         rate_limit: (!own_rates).then(|| preset.rate_limit.clone()),
         concurrency_limit: slots.map(|bulkhead| ConcurrencyLimitLayer {
+            wait_chosen: false,
             bulkhead,
             shared: Shared::default(),
         }),
