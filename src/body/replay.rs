@@ -18,11 +18,25 @@ use super::upload::Upload;
 /// Implemented for `Full`, `Empty`, `String`, `()`, `BoxBody`, `UnsyncBoxBody`, hyper's `Incoming`,
 /// [`Body`] and, with their features, the bodies of tonic, axum and reqwest. Wrap any other body
 /// in [`Body::new`], or implement this trait with one of [`Replay`]'s constructors.
+///
+/// ```compile_fail,E0277
+/// # use tower::{Layer, ServiceExt};
+/// # let client = tower_steady::ResilienceLayer::new().layer(tower_steady::testing::Upstream::new([200]));
+/// let request = http::Request::new(http_body_util::Limited::new(String::new(), 1024));
+/// let response = client.oneshot(request); // `Limited<String>` cannot be sent again
+/// ```
+///
+/// ```
+/// # use tower::{Layer, ServiceExt};
+/// # let client = tower_steady::ResilienceLayer::new().layer(tower_steady::testing::Upstream::new([200]));
+/// # let request = http::Request::new(http_body_util::Limited::new(String::new(), 1024));
+/// let response = client.oneshot(request.map(tower_steady::Body::new));
+/// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be sent again as a request body",
     label = "unsupported request body",
-    note = "wrap it: `request.map(tower_steady::Body::new)`",
-    note = "the bodies of tonic, axum and reqwest need the tower-steady feature of the same name"
+    note = "for the body of tonic, axum or reqwest, turn on tower-steady's feature of that name in Cargo.toml",
+    note = "wrap any other body, as in `request.map(tower_steady::Body::new)`, and give the client that body type"
 )]
 pub trait ReplayBody: Send + Sized + 'static {
     /// The body type that the inner service receives. It is `Self`, except that `Incoming`, which

@@ -5,7 +5,7 @@ use tokio::sync::Semaphore;
 use tower_layer::Layer;
 
 use super::{Deduplication, Key, MemoryStore, Store};
-use crate::{check, clock};
+use crate::{CloneService, check, clock};
 
 const MAX_WITHDRAWALS: usize = 4096;
 
@@ -82,7 +82,13 @@ impl<T> DeduplicationLayer<T> {
     }
 
     /// Reads the key from this header in place of `Idempotency-Key`.
-    pub fn header_name(self, name: HeaderName) -> Self {
+    ///
+    /// # Panics
+    ///
+    /// If it is not a valid header name.
+    #[track_caller]
+    pub fn header(self, name: impl AsRef<str>) -> Self {
+        let name = check::setting("header", check::header_name(name.as_ref()));
         self.with(|settings| settings.header = name)
     }
 
@@ -143,7 +149,7 @@ fn checked(setting: &str, duration: Duration) -> Duration {
     check::setting(setting, checked).min(clock::FOREVER)
 }
 
-impl<S, T> Layer<S> for DeduplicationLayer<T> {
+impl<S: CloneService + Send, T> Layer<S> for DeduplicationLayer<T> {
     type Service = Deduplication<S, T>;
 
     fn layer(&self, inner: S) -> Self::Service {
@@ -166,7 +172,7 @@ impl<T> Clone for DeduplicationLayer<T> {
 impl<T> fmt::Debug for DeduplicationLayer<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("DeduplicationLayer")
-            .field("header_name", &self.settings.header)
+            .field("header", &self.settings.header)
             .field("require_key", &self.settings.key_required)
             .field("expire_after", &self.settings.retention)
             .field("lease", &self.settings.lease)

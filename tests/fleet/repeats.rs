@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::{
     Extension,
-    http::{HeaderName, StatusCode},
+    http::StatusCode,
     response::{AppendHeaders, IntoResponse},
 };
 use proptest::{prelude::*, test_runner::RngSeed};
@@ -210,11 +210,7 @@ async fn reads_and_unkeyed_requests_pass_through() {
 
 #[tokio::test]
 async fn a_required_key_is_asked_for_by_its_header_name() {
-    let shop = Shop::counting(
-        layer()
-            .require_key()
-            .header_name(HeaderName::from_static("x-request-key")),
-    );
+    let shop = Shop::counting(layer().require_key().header(" X-Request-Key"));
     assert!(
         text(shop.send(unkeyed(), "").await)
             .await

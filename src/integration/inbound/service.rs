@@ -27,7 +27,7 @@ pub struct Inbound<S> {
     inner: S,
 }
 
-impl<S> Layer<S> for InboundLayer {
+impl<S: CloneService + Send> Layer<S> for InboundLayer {
     type Service = Inbound<S>;
 
     fn layer(&self, inner: S) -> Inbound<S> {
