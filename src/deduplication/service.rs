@@ -1,4 +1,5 @@
 use std::{
+    fmt,
     future::poll_fn,
     sync::Arc,
     task::{Context, Poll},
@@ -24,10 +25,17 @@ use crate::{Body, BoxError};
 ///
 /// Its refusals are responses, so its error type is that of the inner service. It is always ready:
 /// a repeat is answered without the inner service, which is readied only for a request that runs.
-#[derive(Debug)]
 pub struct Deduplication<S, T = MemoryStore> {
     pub(super) inner: S,
     pub(super) layer: DeduplicationLayer<T>,
+}
+
+impl<S, T> fmt::Debug for Deduplication<S, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Deduplication")
+            .field("layer", &self.layer)
+            .finish_non_exhaustive()
+    }
 }
 
 impl<S, T> Deduplication<S, T> {

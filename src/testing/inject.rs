@@ -1,6 +1,6 @@
 use std::{
     error::Error,
-    mem,
+    fmt, mem,
     sync::Arc,
     task::{Context, Poll},
     time::Duration,
@@ -111,10 +111,18 @@ impl<T: Clone> Shares<T> {
 }
 
 /// The service that [`FaultLayer`] makes.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Faulty<S> {
     inner: S,
     faults: FaultLayer,
+}
+
+impl<S> fmt::Debug for Faulty<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Faulty")
+            .field("faults", &self.faults)
+            .finish_non_exhaustive()
+    }
 }
 
 impl<S, B, R> Service<Request<B>> for Faulty<S>

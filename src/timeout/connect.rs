@@ -1,3 +1,4 @@
+use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -46,10 +47,18 @@ impl<C> Layer<C> for ConnectTimeoutLayer {
 }
 
 /// The connector made by [`ConnectTimeoutLayer`].
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct ConnectTimeout<C> {
     connector: C,
     limit: Duration,
+}
+
+impl<C> fmt::Debug for ConnectTimeout<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ConnectTimeout")
+            .field("limit", &self.limit)
+            .finish_non_exhaustive()
+    }
 }
 
 // Errors stay boxed, so that the connector's own are passed on as they are.
@@ -75,8 +84,13 @@ where
 }
 
 /// The future of [`ConnectTimeout`]. It is `Unpin`, as hyper's client requires of a connector.
-#[derive(Debug)]
 pub struct ConnectFuture<F>(Pin<Box<tokio::time::Timeout<F>>>);
+
+impl<F> fmt::Debug for ConnectFuture<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ConnectFuture").finish_non_exhaustive()
+    }
+}
 
 impl<F, T, E> Future for ConnectFuture<F>
 where
