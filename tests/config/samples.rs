@@ -106,7 +106,7 @@ fn case_spaces_and_quoted_numbers_change_nothing() {
         hedge = true";
     let untidy = "preset = ' LLM '
         idempotency_keys.methods = 'post'
-        retry = { max_retries = ' 2', replay_cap = '2kib', backoff.jitter = 'None' }
+        retry = { max_retries = ' 2', replay_cap = '2\u{a0}kib', backoff.jitter = 'None' }
         circuit_breaker = { failure_rate = '50 %', window = '9Calls' }
         hedge = 'Yes'";
     assert_same(&load(untidy), &load(clean));

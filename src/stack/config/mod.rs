@@ -43,8 +43,10 @@ impl<'de> Deserialize<'de> for ResilienceLayer {
 
 fn name_the_field<E: Error>(error: serde_path_to_error::Error<E>) -> E {
     let (path, text) = (error.path().to_string(), error.inner().to_string());
-    // YAML's own errors already start with the path.
-    if path == "." || text.starts_with(&path) {
+    // A syntax error between fields ends the path with a question mark.
+    let path = path.trim_end_matches(['?', '.']);
+    // YAML's own errors already give the path.
+    if path.is_empty() || text.contains(&format!("{path}: ")) {
         error.into_inner()
     } else {
         E::custom(format_args!("{path}: {}", text.trim_end()))

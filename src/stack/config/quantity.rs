@@ -85,7 +85,7 @@ fn decimal(text: &str) -> Checked<(u64, u64)> {
 }
 
 fn is_separator(c: char) -> bool {
-    c == ',' || c == '_' || c.is_whitespace()
+    matches!(c, ',' | '_' | ' ')
 }
 
 fn duration(text: &str) -> Checked<Duration> {
@@ -99,12 +99,7 @@ fn duration(text: &str) -> Checked<Duration> {
         (),
         "is ambiguous: write it without the comma, and with a point for decimals",
     )?;
-    let words: Vec<_> = text.split_whitespace().collect();
-    let span: Span = words
-        .join(" ")
-        .to_lowercase()
-        .parse()
-        .map_err(|_| UNREADABLE)?;
+    let span: Span = text.to_lowercase().parse().map_err(|_| UNREADABLE)?;
     let length = span.to_duration(SpanRelativeTo::days_are_24_hours());
     let length = length.map_err(|_| "must be in weeks or a smaller unit")?;
     length.try_into().map_err(|_| "must not be negative")
@@ -170,7 +165,6 @@ mod tests {
             "90 Seconds",
             "90000MS",
             "1 minute, 30 seconds",
-            "90\u{a0}s",
             "PT1M30S",
             "00:01:30",
         ] {

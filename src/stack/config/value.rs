@@ -11,7 +11,8 @@ use crate::check::Checked;
 pub(super) trait Value: Clone {
     /// Follows the word "expected".
     const EXPECTED: &str;
-    const TRIMMED: bool = true;
+    /// Whether text is trimmed, and each run of any kind of space becomes one plain space.
+    const TIDIED: bool = true;
 
     /// Every scalar arrives as text, so `3` and `"3"` are the same. The error is the rule
     /// that was broken, or `UNREADABLE`.
@@ -76,7 +77,8 @@ impl<'de, T: Value> Visitor<'de> for Reader<T> {
     as_text!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64);
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
-        T::from_text(if T::TRIMMED { text.trim() } else { text }).map_err(|rule| match rule {
+        let tidy = Vec::from_iter(text.split_whitespace()).join(" ");
+        T::from_text(if T::TIDIED { &tidy } else { text }).map_err(|rule| match rule {
             UNREADABLE => E::custom(format_args!("expected {}, not {text:?}", T::EXPECTED)),
             rule => E::custom(format_args!("{text:?} {rule}")),
         })
@@ -116,7 +118,7 @@ pub(super) struct Verbatim(pub(super) String);
 
 impl Value for Verbatim {
     const EXPECTED: &str = "text in quotes";
-    const TRIMMED: bool = false;
+    const TIDIED: bool = false;
 
     fn from_text(text: &str) -> Checked<Self> {
         Ok(Self(text.into()))
