@@ -8,4 +8,6 @@ mod support;
 mod capture;
 mod hook;
 mod metrics;
+#[cfg(all(feature = "axum", feature = "reqwest", feature = "tonic"))]
+mod secrets;
 mod spans;

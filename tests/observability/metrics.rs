@@ -1,6 +1,9 @@
 use tower::{Layer, ServiceExt};
 use tower_steady::testing::{Reply, Upstream};
-use tower_steady::{CircuitBreakerLayer, RateLimitLayer, ResilienceLayer, RetryLayer};
+use tower_steady::{
+    CircuitBreakerLayer, Failover, FallbackLayer, HedgeLayer, RateLimitLayer, ResilienceLayer,
+    RetryLayer,
+};
 
 use crate::capture::Metrics;
 use crate::support::{get, post, secs};
@@ -164,4 +167,20 @@ async fn every_metric_has_help_text() {
     let kinds = text.matches("# TYPE").count();
     assert!(kinds >= 7, "{text}");
     assert_eq!(text.matches("# HELP").count(), kinds, "{text}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn hedges_and_failovers_are_counted() {
+    let metrics = Metrics::install();
+    let backup = Failover::to(Upstream::new([200]));
+    let layer = ResilienceLayer::new()
+        .hedge(HedgeLayer::after(secs(1)))
+        .fallback(FallbackLayer::new().fail_over(backup));
+    call(&layer, "https://shop.test/", [Reply::hang(), Reply::ok()]).await;
+    assert_eq!(metrics.value("hedges_total", &[]), Some(1.0));
+    assert_eq!(metrics.value("attempts_total", &[]), Some(2.0));
+
+    call(&layer, "https://shop.test/", [503]).await;
+    let failovers = metrics.value("failovers_total", &[("cause", "503")]);
+    assert_eq!(failovers, Some(1.0));
 }

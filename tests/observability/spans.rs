@@ -1,10 +1,10 @@
 use http::Request;
 use tower::{Layer, ServiceBuilder, ServiceExt};
 use tower_steady::testing::{Reply, Upstream};
-use tower_steady::{CircuitBreakerLayer, ResilienceLayer, RetryLayer, TimeoutLayer};
+use tower_steady::{CircuitBreakerLayer, HedgeLayer, ResilienceLayer, RetryLayer, TimeoutLayer};
 
 use crate::capture::{Fields, Traces};
-use crate::support::{URL, get};
+use crate::support::{URL, get, secs};
 
 /// The value of one field in each span or event, or "" where it is absent.
 fn column<'a>(rows: &'a [Fields], field: &str) -> Vec<&'a str> {
@@ -84,4 +84,16 @@ async fn a_healthy_call_logs_nothing_and_a_failed_one_says_why() {
     assert_eq!(column(&events, "level"), ["INFO", "WARN"]);
     assert_eq!(column(&events, "cause"), ["503", "503"]);
     assert_eq!(column(&events, "reason"), ["", "retries_exhausted"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hedge_counts_as_a_resend() {
+    let (traces, _installed) = Traces::install();
+    let layer = ResilienceLayer::new().hedge(HedgeLayer::after(secs(1)));
+    let client = layer.layer(Upstream::new([Reply::hang(), Reply::ok()]));
+    client.oneshot(get(URL)).await.unwrap();
+
+    let spans = traces.spans();
+    assert_eq!(column(&spans, "http.request.resend_count"), ["", "1"]);
+    assert_eq!(column(&spans, "http.response.status_code"), ["", "200"]);
 }
