@@ -6,6 +6,8 @@ mod replay;
 mod response;
 mod retyped;
 mod tape;
+#[cfg(test)]
+mod tape_tests;
 mod timer;
 mod upload;
 
