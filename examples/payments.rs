@@ -35,6 +35,7 @@ async fn main() -> Result<(), BoxError> {
     start(std::env::args().nth(1)).await
 }
 
+/// Runs with Redis if there is a URL, and otherwise in memory.
 pub async fn start(redis_url: Option<String>) -> Result<(), BoxError> {
     match redis_url {
         None => run(MemoryStore::new()).await,

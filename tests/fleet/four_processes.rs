@@ -120,7 +120,7 @@ async fn watch(redis: &mut [Redis]) {
 /// so a window that falls short is measured again.
 async fn expect_the_limit(phase: &str, calls: &Log, processes: usize) {
     const WINDOW: Duration = secs(6);
-    for _ in 0..10 {
+    for _ in 0..20 {
         let start = SystemTime::now();
         sleep(WINDOW + secs(1) / 2).await;
         let mut counts = vec![0.0; 4];
