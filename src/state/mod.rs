@@ -4,6 +4,7 @@ mod counters;
 mod keyed;
 mod line;
 mod summarized;
+mod sync;
 
 pub(crate) use counters::Counters;
 pub(crate) use keyed::{Evictable, Keyed};

@@ -1,8 +1,9 @@
 //! A locked value with a one-word summary that healthy calls read without the lock.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::Ordering;
 
-use parking_lot::Mutex;
+use super::sync::{AtomicU64, Mutex, MutexGuard};
 
 pub(crate) trait Summarize {
     fn summary(&self) -> u64;
@@ -30,10 +31,43 @@ impl<T: Summarize> Summarized<T> {
     }
 
     #[inline]
+    pub(crate) fn lock(&self) -> Locked<'_, T> {
+        Locked {
+            summary: &self.summary,
+            value: self.value.lock(),
+        }
+    }
+
+    #[inline]
     pub(crate) fn update<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {
-        let mut value = self.value.lock();
-        let result = change(&mut value);
-        self.summary.store(value.summary(), Ordering::Release);
-        result
+        change(&mut self.lock())
+    }
+}
+
+pub(crate) struct Locked<'a, T: Summarize> {
+    summary: &'a AtomicU64,
+    value: MutexGuard<'a, T>,
+}
+
+impl<T: Summarize> Deref for Locked<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T: Summarize> DerefMut for Locked<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.value
+    }
+}
+
+impl<T: Summarize> Drop for Locked<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        self.summary.store(self.value.summary(), Ordering::Release);
     }
 }

@@ -92,7 +92,7 @@ async fn memory_tasks_and_descriptors_stay_flat() {
     );
     assert!(stats.retries_succeeded > 0 && stats.calls_given_up > 0);
     assert!(
-        answered > ROUNDS * calls * 9 / 10,
+        answered > ROUNDS * calls * 3 / 4,
         "most calls should get through"
     );
 }

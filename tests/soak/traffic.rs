@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use futures_util::stream;
-use http::{Method, Request};
+use http::{Method, Request, Version};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use hyper_util::client::legacy::{Client, connect::HttpConnector};
@@ -16,8 +16,8 @@ use tokio::time::{sleep, timeout};
 use tower::{Layer, ServiceExt};
 use tower_steady::testing::{Reply, Server, Upstream};
 use tower_steady::{
-    Body, ConcurrencyLimitLayer, HedgeLayer, RateLimitLayer, Resilience, ResilienceLayer,
-    RetryLayer,
+    Body, CircuitBreakerLayer, ConcurrencyLimitLayer, HedgeLayer, RateLimitLayer, Resilience,
+    ResilienceLayer, RetryLayer,
 };
 
 use crate::support::{ms, secs};
@@ -37,16 +37,21 @@ impl Traffic {
     pub async fn start() -> Self {
         let mut random = SmallRng::seed_from_u64(1);
         let upstream = Upstream::from_fn(move |request| {
-            match (request.uri.path(), random.random_range(0..2000)) {
+            let mut draw = random.random_range(0..2000);
+            // A broken HTTP/2 connection fails dozens of calls, so it breaks less often.
+            if request.version == Version::HTTP_2 && draw >= 54 && random.random_bool(0.9) {
+                draw = u32::MAX;
+            }
+            match (request.uri.path(), draw) {
                 ("/scarce", ..500) => Reply::status(429).header("retry-after-ms", "5"),
                 (_, ..40) => Reply::status(503).body("busy"),
                 (_, 40..50) => Reply::status(500).header("x-should-retry", "false"),
                 (_, 50) => Reply::hang(),
                 (_, 51) => Reply::refuse(),
-                (_, 52) => Reply::reset(),
-                (_, 53) => Reply::lose_answer(),
-                (_, 54) => Reply::ok().body("half").then_stall(),
-                (_, 55) => Reply::status(503).body("half").then_stall(),
+                (_, 52) => Reply::ok().body("half").then_stall(),
+                (_, 53) => Reply::status(503).body("half").then_stall(),
+                (_, 54) => Reply::reset(),
+                (_, 55) => Reply::lose_answer(),
                 (_, 56) => Reply::ok().body("half").then_cut_off(),
                 (_, 57) => Reply::ok().body("half").then_malformed(),
                 _ => Reply::ok().body(request.body.clone()),
@@ -58,6 +63,7 @@ impl Traffic {
             .idle_timeout(ms(100))
             .idempotency_keys()
             .retry(RetryLayer::new().replay_cap(1024))
+            .circuit_breaker(CircuitBreakerLayer::new().open_for(ms(50)))
             .hedge(HedgeLayer::new())
             .rate_limit(
                 RateLimitLayer::per_second(1_000_000)
