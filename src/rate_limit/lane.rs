@@ -42,6 +42,7 @@ impl Meter for Slot {
 }
 
 pub(super) struct Lane {
+    opened: Instant,
     sent: AtomicU64,
     /// Written only under the line's lock.
     state: AtomicU8,
@@ -51,6 +52,7 @@ pub(super) struct Lane {
 impl Default for Lane {
     fn default() -> Self {
         Self {
+            opened: Instant::now(),
             sent: AtomicU64::new(0),
             state: AtomicU8::new(NEW),
             line: Line::new(None),
@@ -102,7 +104,9 @@ impl Lane {
         self.line.update(|slot| {
             let now = Instant::now();
             let result = change(
-                slot.get_or_insert_with(|| Box::new(Pacer::new(now, self.is_open()))),
+                slot.get_or_insert_with(|| {
+                    Box::new(Pacer::new(self.opened, self.is_open().then_some(now)))
+                }),
                 now,
             );
             slot.take_if(|pacer| pacer.is_idle(now));

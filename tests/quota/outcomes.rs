@@ -164,3 +164,16 @@ async fn the_rate_follows_a_quota_that_grows_and_shrinks() {
         work.abort();
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_short_batch_does_not_spend_its_time_learning() {
+    for (workers, phase) in [(10, 0.0), (50, 0.3), (50, 0.7)] {
+        let plan = Plan {
+            phase,
+            latency: ms(2),
+            work: ms(50),
+            ..Plan::per_second(80, FixedWindow, Says::Nothing)
+        };
+        meets(BY_FEEDBACK, plan, workers, 1000).await;
+    }
+}

@@ -15,10 +15,19 @@ use crate::workload::{self, BY_FEEDBACK, Client, Run};
 const LATENCY: Duration = ms(10);
 
 fn client(share: f64, seed: u64) -> impl Client {
+    client_taking(LATENCY, share, seed)
+}
+
+/// A refusal is quick, however long an accepted call takes.
+fn client_taking(latency: Duration, share: f64, seed: u64) -> impl Client {
     tower_steady::testing::seed_jitter(seed);
     let mut random = StdRng::seed_from_u64(seed);
     let reply = move |_: &_| {
-        Reply::status(if random.random_bool(share) { 429 } else { 200 }).delay(LATENCY)
+        if random.random_bool(share) {
+            Reply::status(429).delay(LATENCY)
+        } else {
+            Reply::ok().delay(latency)
+        }
     };
     ResilienceLayer::new().layer(Upstream::from_fn(reply).counts_only())
 }
@@ -87,4 +96,10 @@ async fn strays_do_not_keep_a_real_quota_from_being_used() {
             );
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn strays_among_slow_answers_hold_nobody_back() {
+    let run = workload::arrivals(&client_taking(secs(8), 0.02, 4), URL, ms(20), 3000).await;
+    assert_eq!((run.failed, run.latencies[2850]), (0, secs(8)));
 }

@@ -25,6 +25,7 @@ pub(super) struct Feedback {
     last_needed: Option<f64>,
     /// Refusals not yet made up for.
     suspicion: f64,
+    after_last_refused: u64,
     refused_share: f64,
     /// The best rate that a round began with since refusals were last heavy.
     best_rate: f64,
@@ -63,18 +64,13 @@ impl Feedback {
     }
 
     pub(super) fn accepted(&mut self, trip: Trip) {
-        let near_quota = self.rate.as_ref().is_some_and(Rate::is_measured);
-        let forgiven = if near_quota {
-            FORGIVEN_NEAR_QUOTA
-        } else {
-            FORGIVEN
-        };
-        self.suspicion = (self.suspicion - forgiven).max(0.0);
         self.refused_share -= self.refused_share / SAMPLE;
         self.retries_work |= trip.retries > 0;
         self.recent = self.recent * (self.counted_at - trip.answered).exp().min(1.0) + 1.0;
         self.counted_at = trip.answered;
-        self.streak.take_if(|streak| streak.is_ended_by(trip));
+        // Unless a quota has been shown, even a slow answer to an earlier call ends a hold.
+        self.streak
+            .take_if(|streak| self.rate.is_none() || streak.is_ended_by(trip));
 
         let Some(rate) = &mut self.rate else { return };
         if rate.accepted(trip) {
@@ -90,15 +86,22 @@ impl Feedback {
 
     /// `paused` says that the server named a delay, which holds calls back by itself.
     pub(super) fn refused(&mut self, trip: Trip, paused: bool) {
+        let has_record = trip.sequence as f64 >= SAMPLE;
         if self.last_needed.replace(trip.answered).is_none() {
-            // Earlier calls may have gone uncounted. Guess that as many fit as are under way.
-            self.recent = self
-                .recent
-                .max(trip.sequence.min(trip.sent_since.max(1)) as f64);
+            // Earlier calls may have gone uncounted. Guess from their average rate or, as that may
+            // take in long silences, from how many are under way.
+            let average = if has_record {
+                trip.sequence as f64 / trip.sent.max(1.0)
+            } else {
+                0.0
+            };
+            let under_way = trip.sequence.min(trip.sent_since.max(1)) as f64;
+            self.recent = self.recent.max(average).max(under_way);
             self.counted_at = trip.answered;
         }
+        self.forgive_calls_before(trip);
+        self.streak.take_if(|streak| streak.has_lapsed(trip));
         if !paused {
-            self.streak.take_if(|streak| streak.has_lapsed(trip));
             self.streak
                 .get_or_insert_with(|| Streak::new(trip))
                 .refused(trip);
@@ -106,8 +109,7 @@ impl Feedback {
         if let Some(rate) = &mut self.rate {
             rate.refused(trip);
         }
-        let others_passed = trip.sequence as f64 >= SAMPLE;
-        let own_limit = trip.retries > 0 && others_passed && !self.retries_work && !paused;
+        let own_limit = trip.retries > 0 && has_record && !self.retries_work && !paused;
         if own_limit
             || self
                 .rate
@@ -129,6 +131,19 @@ impl Feedback {
         } else if self.suspicion >= self.proof_to_start(trip) {
             self.rate = Some(Rate::new(self.recent, trip));
         }
+    }
+
+    /// Counts the calls since the last refusal as accepted, though their answers may take minutes.
+    fn forgive_calls_before(&mut self, refused: Trip) {
+        let near_quota = self.rate.as_ref().is_some_and(Rate::is_measured);
+        let each = if near_quota {
+            FORGIVEN_NEAR_QUOTA
+        } else {
+            FORGIVEN
+        };
+        let calls = refused.sequence.saturating_sub(self.after_last_refused);
+        self.suspicion = (self.suspicion - each * calls as f64).max(0.0);
+        self.after_last_refused = self.after_last_refused.max(refused.sequence + 1);
     }
 
     /// Starting takes twice the proof, never a lone refusal, and more once there is a good record.

@@ -6,7 +6,7 @@
 //! - an [`Allowance`] for each quota that it advertises;
 //! - the rate that [`Feedback`] finds from refusals.
 //!
-//! The parts count time in seconds since the pacer was made, as floats, which cannot overflow.
+//! The parts count time in seconds since the first call, as floats, which cannot overflow.
 
 mod allowance;
 mod countdown;
@@ -83,14 +83,14 @@ pub(crate) struct Pacer {
 }
 
 impl Pacer {
-    /// `accepted_before` says that earlier calls bypassed the pacer, so were not throttled.
-    pub(crate) fn new(now: Instant, accepted_before: bool) -> Self {
+    /// Calls have been counted since `epoch`. `last_accepted` is for those that bypassed the pacer.
+    pub(crate) fn new(epoch: Instant, last_accepted: Option<Instant>) -> Self {
         Self {
-            epoch: now,
+            epoch,
             pause: Pause::default(),
             allowances: Vec::new(),
             feedback: Feedback::default(),
-            last_accepted: accepted_before.then_some(0.0),
+            last_accepted: last_accepted.map(|at| (at - epoch).as_secs_f64()),
             last_throttled: None,
             last_advertised: None,
         }
@@ -171,7 +171,6 @@ impl Pacer {
     }
 
     pub(crate) fn record(&mut self, now: Instant, answer: &Answer<'_>) {
-        // The first answer is for a call that was sent before the pacer existed.
         let latency = now.saturating_duration_since(answer.sent_at);
         let now = self.clock(now);
         let trip = Trip {

@@ -15,6 +15,7 @@ pub(super) struct Streak {
     first: Trip,
     next: f64,
     last_refusal: f64,
+    refusals: u64,
     trial_gap: f64,
 }
 
@@ -24,6 +25,7 @@ impl Streak {
             first,
             next: 0.0,
             last_refusal: first.answered,
+            refusals: 0,
             trial_gap: 0.0,
         }
     }
@@ -39,6 +41,7 @@ impl Streak {
 
     pub(super) fn refused(&mut self, trip: Trip) {
         self.last_refusal = trip.answered;
+        self.refusals += 1;
         // Calls that were already on their way tell us nothing new.
         if trip.sequence >= self.first.next_sequence() {
             let hold = (GROWTH * (trip.answered - self.first.answered)).min(LONGEST_HOLD);
@@ -47,9 +50,11 @@ impl Streak {
         }
     }
 
-    /// Refusals far apart do not show that calls between them would have been refused.
+    /// Refusals are no streak if they are far apart, or if most calls between them were not refused
+    /// but are still being worked on.
     pub(super) fn has_lapsed(&self, refused: Trip) -> bool {
-        refused.sent - self.last_refusal > 2.0 * LONGEST_HOLD
+        let calls = refused.sequence.saturating_sub(self.first.sequence);
+        calls > 2 * self.refusals || refused.sent - self.last_refusal > 2.0 * LONGEST_HOLD
     }
 
     pub(super) fn is_ended_by(&self, accepted: Trip) -> bool {

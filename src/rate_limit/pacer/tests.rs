@@ -68,7 +68,7 @@ fn any_step() -> impl Strategy<Value = Step> {
 /// Plays the steps, checking that no call is let into a pause, and returns the time reached.
 fn play(steps: &[Step]) -> (Pacer, Instant) {
     let mut now = Instant::now();
-    let (mut pacer, mut sent, mut paused_until) = (Pacer::new(now, false), vec![now], now);
+    let (mut pacer, mut sent, mut paused_until) = (Pacer::new(now, None), vec![now], now);
     for step in steps {
         now += step.after;
         for _ in 0..step.sends {
