@@ -105,6 +105,8 @@ impl fmt::Debug for Dependency {
 pub(crate) struct Origin<'a> {
     scheme: &'a str,
     host: &'a str,
+    /// It is known to have no capitals.
+    plain: bool,
 }
 
 impl<'a> Origin<'a> {
@@ -112,30 +114,44 @@ impl<'a> Origin<'a> {
     pub(crate) fn of(uri: &'a Uri) -> Option<Self> {
         let authority = uri.authority()?.as_str();
         let scheme = uri.scheme_str().unwrap_or("http");
-        let start = authority
-            .bytes()
-            .rposition(|byte| byte == b'@')
-            .map_or(0, |at| at + 1);
-        let host = &authority[start..];
-        let default_port = if scheme == "https" { ":443" } else { ":80" };
+
+        let plain = !has_userinfo_or_capitals(authority.as_bytes());
+        let host = if plain {
+            authority
+        } else {
+            authority.rsplit('@').next()?
+        };
+        let without_port = if scheme == "https" {
+            host.strip_suffix(":443")
+        } else {
+            host.strip_suffix(":80")
+        };
         Some(Self {
             scheme,
-            host: host.strip_suffix(default_port).unwrap_or(host),
+            host: without_port.unwrap_or(host),
+            plain,
         })
     }
 
     #[inline]
     pub(crate) fn id(&self) -> u64 {
-        if self
-            .host
-            .bytes()
-            .fold(false, |upper, byte| upper | byte.is_ascii_uppercase())
-        {
-            fingerprint((self.scheme, self.host.to_ascii_lowercase().as_str()))
-        } else {
+        if self.plain || !self.host.contains(char::is_uppercase) {
             fingerprint((self.scheme, self.host))
+        } else {
+            fingerprint((self.scheme, self.host.to_ascii_lowercase().as_str()))
         }
     }
+}
+
+/// May be wrongly true, which costs only time. Of the bytes in an authority, `@` and the capitals
+/// have bit 6 without bit 5, as do only `[`, `]` and `_`; so eight are tested at once.
+#[inline]
+fn has_userinfo_or_capitals(authority: &[u8]) -> bool {
+    let odd = |word: &[u8; 8]| {
+        let word = u64::from_ne_bytes(*word);
+        word & !(word << 1) & 0x4040_4040_4040_4040 != 0
+    };
+    authority.last_chunk().is_none_or(odd) || authority.as_chunks().0.iter().any(odd)
 }
 
 impl fmt::Display for Origin<'_> {

@@ -16,6 +16,7 @@ use super::timer::BodyTimer;
 use super::upload::Upload;
 use crate::error::{BoxError, Error, Fault, Phase};
 use crate::grpc;
+use crate::report::Key;
 
 /// How a response body ended.
 #[derive(Clone, Copy)]
@@ -72,6 +73,8 @@ pub struct ResponseBody<B> {
     grpc: bool,
     /// A gRPC stream that ends without a status was cut short, however cleanly.
     owes_status: bool,
+    attempts: u32,
+    key: Option<Key>,
 }
 
 #[pin_project(project = SourceProjection)]
@@ -97,15 +100,20 @@ impl<B> ResponseBody<B> {
             watches: Watches::default(),
             grpc,
             owes_status: false,
+            attempts: 1,
+            key: None,
         }
     }
 
     #[inline]
-    pub(crate) fn owing_status(self, owes_status: bool) -> Self {
-        Self {
-            owes_status,
-            ..self
-        }
+    pub(crate) fn owe_status(&mut self) {
+        self.owes_status = true;
+    }
+
+    /// Sets what the report of an error from this body says about the call.
+    #[inline]
+    pub(crate) fn reporting(&mut self, attempts: u32, key: Option<Key>) {
+        (self.attempts, self.key) = (attempts, key);
     }
 
     pub(crate) fn boxed(body: Body, grpc: bool) -> Self {
@@ -115,6 +123,8 @@ impl<B> ResponseBody<B> {
             watches: Watches::default(),
             grpc,
             owes_status: false,
+            attempts: 1,
+            key: None,
         }
     }
 
@@ -136,7 +146,7 @@ impl<B> ResponseBody<B> {
     #[cold]
     fn fail(self: Pin<&mut Self>, error: Error) -> Polled {
         let mut this = self.project();
-        let error = match error.fault() {
+        let mut error = match error.fault() {
             Fault::BodyBroken if error.is_reset_by_our_upload() => {
                 error.with_fault(Fault::UploadFailed)
             }
@@ -145,6 +155,9 @@ impl<B> ResponseBody<B> {
             }
             _ => error,
         };
+        let report = error.report_mut();
+        report.attempts = report.attempts.max(*this.attempts);
+        report.key = this.key.as_ref().map(Key::to_header).or(report.key.take());
         *this.owes_status = false;
         this.source.set(Source::Boxed(Body::empty()));
         *this.timer = BodyTimer::default();

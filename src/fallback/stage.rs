@@ -10,7 +10,9 @@ use super::failover::Failover;
 use crate::body::{Body, DEFAULT_REPLAY_CAP, ResponseBody};
 use crate::classify::{Classifier, Health, Verdict};
 use crate::error::{BoxError, ErrorKind};
-use crate::pipeline::{Call, Limits, Next, Outbound, Outcome, Spare, Stage, Upstream};
+use crate::pipeline::{
+    Call, Limits, Next, Outbound, Outcome, PackedHeaders, Spare, Stage, Upstream,
+};
 use crate::report::StopReason;
 use crate::telemetry::{Cause, EventKind};
 
@@ -65,10 +67,11 @@ impl Stage for Alternatives {
         request: &mut Outbound<B>,
         next: &mut N,
     ) -> Outcome<N::Body> {
+        let mut headers = PackedHeaders::new();
         let mut spare = if self.services.is_empty() {
             None
         } else {
-            Spare::of(request, DEFAULT_REPLAY_CAP)
+            Spare::of(request, DEFAULT_REPLAY_CAP, &mut headers)
         };
         let mut outcome = next.send(call, request).await;
         if let Some(spare) = spare.as_mut().filter(|_| is_unavailable(&outcome)) {
@@ -85,7 +88,9 @@ impl Stage for Alternatives {
         };
         call.stop = Some(StopReason::FellBack);
         Outcome {
-            result: Ok(response.map(|body| ResponseBody::boxed(body, call.asked.grpc))),
+            result: Ok(Box::new(
+                response.map(|body| ResponseBody::boxed(body, call.asked.grpc)),
+            )),
             verdict: Verdict::success(),
         }
     }
@@ -95,7 +100,7 @@ impl Alternatives {
     async fn fail_over<B, R>(
         &self,
         call: &mut Call<'_>,
-        spare: &mut Spare<B>,
+        spare: &mut Spare<'_, B>,
         mut last: Outcome<R>,
     ) -> Outcome<R>
     where
@@ -132,7 +137,9 @@ impl Alternatives {
             if !outcome.is_refusal() {
                 call.stop = None;
                 let result = outcome.result.map(|response| {
-                    response.map(|body| ResponseBody::boxed(Body::new(body), call.asked.grpc))
+                    Box::new(
+                        response.map(|body| ResponseBody::boxed(Body::new(body), call.asked.grpc)),
+                    )
                 });
                 last = Outcome {
                     result,

@@ -14,7 +14,7 @@ use crate::budget::Accounts;
 use crate::classify::Health;
 use crate::clock;
 use crate::error::BoxError;
-use crate::pipeline::{Call, Next, Outbound, Outcome, Spare, Stage};
+use crate::pipeline::{Call, Next, Outbound, Outcome, PackedHeaders, Spare, Stage};
 use crate::state::{Keyed, Summarized};
 use crate::telemetry::{Cause, EventKind};
 
@@ -50,11 +50,12 @@ impl Stage for Hedger {
                 (latency.estimate(), Some(latency))
             }
         };
-        let outcome =
-            match delay.and_then(|delay| Some((delay, Spare::of(request, DEFAULT_REPLAY_CAP)?))) {
-                Some((delay, mut spare)) => self.race(call, request, &mut spare, next, delay).await,
-                None => next.send(call, request).await,
-            };
+        let mut headers = PackedHeaders::new();
+        let spare = delay.and_then(|_| Spare::of(request, DEFAULT_REPLAY_CAP, &mut headers));
+        let outcome = match delay.zip(spare) {
+            Some((delay, mut spare)) => self.race(call, request, &mut spare, next, delay).await,
+            None => next.send(call, request).await,
+        };
         if outcome.verdict.health == Health::Success {
             self.accounts.record_success(dependency);
             if let Some(latency) = latency {
@@ -70,7 +71,7 @@ impl Hedger {
         &self,
         call: &mut Call<'_>,
         request: &mut Outbound<B>,
-        spare: &mut Spare<B>,
+        spare: &mut Spare<'_, B>,
         next: &mut N,
         delay: Duration,
     ) -> Outcome<N::Body> {

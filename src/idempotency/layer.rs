@@ -8,8 +8,10 @@ use http::{HeaderName, HeaderValue, Method};
 use crate::check;
 use crate::error::Fault;
 use crate::pipeline::{
-    Call, HonouredKey, Inner, Key, Next, Outbound, Outcome, Pipeline, Shared, Upstream, middleware,
+    Call, HonouredKey, Inner, Next, Outbound, Outcome, Pipeline, Shared, Upstream, middleware,
 };
+
+use crate::report::Key;
 
 /// Gives each POST and PATCH a random key, the same on all its attempts.
 ///
@@ -79,7 +81,7 @@ impl IdempotencyKeyLayer {
             Entry::Occupied(given)
                 if !matches!(given.get().as_bytes().trim_ascii(), b"" | b"\"\"") =>
             {
-                Key::Given(given.get().clone())
+                Key::Given(given.get().clone().into())
             }
             _ if !self.methods.contains(&head.method) => return Ok(()),
             Entry::Occupied(mut blank) => self
@@ -108,7 +110,7 @@ impl IdempotencyKeyLayer {
             "the generated idempotency key is empty or not printable ASCII",
         ))?;
         key.set_sensitive(true);
-        Ok(Key::Given(key))
+        Ok(Key::Given(key.into()))
     }
 
     fn encode(&self, key: &str) -> Option<HeaderValue> {

@@ -4,7 +4,7 @@ use http::Response;
 use http::request::Parts;
 use tokio::time::Instant;
 
-use super::key::{HonouredKey, Key};
+use super::key::HonouredKey;
 use super::limits::Limits;
 use super::outcome::Outcome;
 use super::shared::Shared;
@@ -13,7 +13,7 @@ use crate::classify::Asked;
 use crate::dependency::{Dependency, ServiceId};
 use crate::error::{Error, Fault};
 use crate::policy::Deadline;
-use crate::report::{Report, StopReason};
+use crate::report::{Key, Report, StopReason};
 use crate::state::{Line, Meter, Patience, Refusal};
 use crate::telemetry::{EventKind, Observer};
 use crate::{clock, grpc};
@@ -136,9 +136,21 @@ impl<'a> Call<'a> {
             && outcome.result.is_ok()
             && self.stop.is_none()
         {
-            return outcome.result;
+            return outcome.result.map(|response| self.release(response));
         }
         self.finish_with_report(outcome)
+    }
+
+    /// A body that breaks later is a failed call too, so it carries what its error must report.
+    #[inline]
+    fn release<R>(
+        &self,
+        mut response: Box<Response<ResponseBody<R>>>,
+    ) -> Response<ResponseBody<R>> {
+        response
+            .body_mut()
+            .reporting(self.tally.attempts, self.key.clone());
+        *response
     }
 
     #[cold]
@@ -178,7 +190,7 @@ impl<'a> Call<'a> {
                     }
                 }
                 response.extensions_mut().insert(report);
-                Ok(response)
+                Ok(self.release(response))
             }
             Err(mut error) => {
                 *error.report_mut() = report;

@@ -97,7 +97,7 @@ pub(super) async fn exchange<B, S: Inner<B>>(
     call: &Call<'_>,
     request: &mut Outbound<B>,
     span: &Span,
-) -> Result<Response<ResponseBody<S::Body>>, Error> {
+) -> Result<Box<Response<ResponseBody<S::Body>>>, Error> {
     let bytes_in_memory = request.body().len_in_memory();
     let clock = AttemptClock {
         limits: &call.limits,
@@ -107,16 +107,14 @@ pub(super) async fn exchange<B, S: Inner<B>>(
         bytes_in_memory: bytes_in_memory.unwrap_or(0),
     };
     let mut upload = None;
-    let mut future = pin!(span.in_scope(|| {
-        let (mut head, body) = request.take();
+    let mut future = pin!({
+        let _entered = span.enter();
         if let Some(deadline) = call.deadline.filter(|_| call.asked.grpc) {
-            head.headers
-                .insert(&grpc::TIMEOUT, grpc::encode_timeout(deadline - call.now));
+            let timeout = grpc::encode_timeout(deadline - call.now);
+            request.head_mut().headers.insert(&grpc::TIMEOUT, timeout);
         }
-        let sent;
-        (sent, upload) = body.send();
-        service.call(Request::from_parts(head, sent))
-    }));
+        service.call(request.send(&mut upload))
+    });
     let mut timer = pin!(None);
     poll_fn(|cx| {
         let _entered = span.enter();
@@ -128,12 +126,14 @@ pub(super) async fn exchange<B, S: Inner<B>>(
                 Error::new(clock.past_deadline(Instant::now(), false))
             }
             Poll::Ready(Ok(response)) => {
-                let owes_status = call.asked.grpc && grpc::owes_status(&response);
                 let (idle, upload) = (call.limits.idle.get(), upload.take());
-                return Poll::Ready(Ok(response.map(|body| {
-                    ResponseBody::new(body, call.asked.grpc, idle, call.deadline, upload)
-                        .owing_status(owes_status)
-                })));
+                let wrap =
+                    |body| ResponseBody::new(body, call.asked.grpc, idle, call.deadline, upload);
+                let mut response = Box::write(Box::new_uninit(), response.map(wrap));
+                if call.asked.grpc && grpc::owes_status(&response) {
+                    response.body_mut().owe_status();
+                }
+                return Poll::Ready(Ok(response));
             }
             Poll::Ready(Err(error)) => Error::from(error.into()),
             Poll::Pending => Error::new(ready!(poll_expired(

@@ -9,6 +9,7 @@ mod exchange;
 mod key;
 mod limits;
 mod outcome;
+mod packed;
 mod repeat;
 mod request;
 mod service;
@@ -18,9 +19,10 @@ mod upstream;
 
 pub(crate) use call::Call;
 pub(crate) use exchange::Inner;
-pub(crate) use key::{HonouredKey, Key};
+pub(crate) use key::HonouredKey;
 pub(crate) use limits::{Limit, Limits};
 pub(crate) use outcome::{Outcome, Paced};
+pub(crate) use packed::PackedHeaders;
 #[cfg(feature = "serde")]
 pub(crate) use repeat::RepeatRules;
 pub(crate) use repeat::repeat_setters;

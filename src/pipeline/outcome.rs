@@ -17,7 +17,8 @@ const READ_TIME: (Duration, Duration) = (Duration::from_millis(250), Duration::f
 
 /// A result on its way up through the stages, classified once at the bottom.
 pub(crate) struct Outcome<R> {
-    pub(crate) result: Result<Response<ResponseBody<R>>, Error>,
+    /// Boxed, since one allocation is cheaper than copying a response out of every stage.
+    pub(crate) result: Result<Box<Response<ResponseBody<R>>>, Error>,
     pub(crate) verdict: Verdict,
 }
 

@@ -1,11 +1,11 @@
 //! The request on its way down, and the copy that is kept for sending it again.
 
 use http::request::Parts;
-use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Request, Version};
-use smallvec::SmallVec;
+use http::{Extensions, Request, Version};
 
 use super::call::Call;
-use crate::body::Replay;
+use super::packed::PackedHeaders;
+use crate::body::{Replay, Upload};
 use crate::policy::RequestPolicy;
 
 const SENT: &str = "a stage looked at a request that was already sent";
@@ -44,6 +44,15 @@ impl<B> Outbound<B> {
         self.head().extensions.get()
     }
 
+    /// Gives up the request as the inner service takes it, and the progress of a streamed body.
+    #[inline]
+    pub(super) fn send(&mut self, upload: &mut Option<Upload>) -> Request<B> {
+        let (head, body) = self.take();
+        let sent;
+        (sent, *upload) = body.send();
+        Request::from_parts(head, sent)
+    }
+
     #[inline]
     pub(crate) fn take(&mut self) -> (Parts, Replay<B>) {
         self.0.take().expect(SENT)
@@ -51,25 +60,32 @@ impl<B> Outbound<B> {
 }
 
 /// The request as it was before any lower layer touched it.
-pub(crate) struct Spare<B> {
+pub(crate) struct Spare<'a, B> {
     version: Version,
-    headers: PackedHeaders,
+    headers: &'a PackedHeaders,
     extensions: Extensions,
     pub(crate) body: Replay<B>,
 }
 
-impl<B> Spare<B> {
+impl<'a, B> Spare<'a, B> {
     /// `None` if the request must be sent only once. A stream is recorded up to `cap` bytes.
+    ///
+    /// The caller lends the room for the headers, which is too large to move about.
     #[inline]
-    pub(crate) fn of(request: &Outbound<B>, cap: usize) -> Option<Self> {
+    pub(crate) fn of(
+        request: &Outbound<B>,
+        cap: usize,
+        headers: &'a mut PackedHeaders,
+    ) -> Option<Self> {
         if request.policy().is_some_and(|policy| policy.never_retry) {
             return None;
         }
         let head = request.head();
+        headers.pack(&head.headers);
         Some(Self {
             body: request.body().spare(cap)?,
             version: head.version,
-            headers: PackedHeaders::new(&head.headers),
+            headers,
             extensions: head.extensions.clone(),
         })
     }
@@ -82,70 +98,5 @@ impl<B> Spare<B> {
         *request.headers_mut() = self.headers.unpack()?;
         *request.extensions_mut() = self.extensions.clone();
         Some(Outbound::new(request))
-    }
-}
-
-/// Headers copied end to end. Cloning a `HeaderMap` allocates for the map and for most values,
-/// which every healthy call would pay for a retry that it never makes.
-struct PackedHeaders(SmallVec<[u8; 512]>);
-
-/// Before each header: its name's length in two bytes, its value's in four, and a sensitive flag.
-const PREFIX: usize = 7;
-
-impl PackedHeaders {
-    #[inline]
-    fn new(headers: &HeaderMap) -> Self {
-        let mut bytes = SmallVec::new();
-        for (name, value) in headers {
-            let name = name.as_str().as_bytes();
-            let prefix = name.len() as u64
-                | (value.len() as u64) << 16
-                | u64::from(value.is_sensitive()) << 48;
-            bytes.extend_from_slice(&prefix.to_le_bytes()[..PREFIX]);
-            bytes.extend_from_slice(name);
-            bytes.extend_from_slice(value.as_bytes());
-        }
-        Self(bytes)
-    }
-
-    fn unpack(&self) -> Option<HeaderMap> {
-        let mut headers = HeaderMap::new();
-        let mut rest = self.0.as_slice();
-        while let Some(&[n0, n1, v0, v1, v2, v3, sensitive]) = rest.split_off(..PREFIX) {
-            let name = rest.split_off(..usize::from(u16::from_le_bytes([n0, n1])))?;
-            let value = rest.split_off(..u32::from_le_bytes([v0, v1, v2, v3]) as usize)?;
-            let mut value = HeaderValue::from_bytes(value).ok()?;
-            value.set_sensitive(sensitive == 1);
-            headers
-                .try_append(HeaderName::from_lowercase(name).ok()?, value)
-                .ok()?;
-        }
-        Some(headers)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(crate::seeded())]
-
-        #[test]
-        fn headers_survive_packing(lines in prop::collection::vec(("[a-c-]{1,2}|accept", "[ -~é\t]{0,300}", any::<bool>()), 0..12)) {
-            let mut headers = HeaderMap::new();
-            for (name, value, sensitive) in lines {
-                let mut value = HeaderValue::from_bytes(value.as_bytes()).unwrap();
-                value.set_sensitive(sensitive);
-                headers.append(name.parse::<HeaderName>().unwrap(), value);
-            }
-            let unpacked = PackedHeaders::new(&headers).unpack().unwrap();
-            let lines = |headers: &HeaderMap| -> Vec<_> {
-                headers.iter().map(|(name, value)| (name.clone(), value.clone(), value.is_sensitive())).collect()
-            };
-            prop_assert_eq!(lines(&unpacked), lines(&headers));
-        }
     }
 }

@@ -70,12 +70,16 @@ impl<L: Pipeline> Wrapped<L> {
         B: Send + 'static,
         S: Inner<B> + 'static,
     {
+        // Allocating first lets the compiler build the future in place, not copy it there.
+        let place = Box::new_uninit();
         let mut request = Outbound::new(request);
-        ResponseFuture(Box::pin(async move {
+        let future = async move {
             self.layer
                 .execute(self.service, &mut request, &mut inner)
                 .await
-        }))
+        };
+        let future = Box::write(place, future);
+        ResponseFuture(Box::into_pin(future))
     }
 }
 

@@ -1,6 +1,5 @@
 //! The last step of every pipeline: one timed, classified attempt on the inner service.
 
-use http::Response;
 use tracing::Span;
 
 use super::call::{Call, Tally};
@@ -111,7 +110,11 @@ impl<B: Send, S: Inner<B>> Next<B> for Upstream<'_, S> {
         };
         call.tally = settle(before, &mut outcome);
         if !span.is_none() {
-            let status = outcome.result.as_ref().ok().map(Response::status);
+            let status = outcome
+                .result
+                .as_ref()
+                .ok()
+                .map(|response| response.status());
             telemetry::record_result(
                 &span,
                 status,

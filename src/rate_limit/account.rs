@@ -25,11 +25,18 @@ const CREDENTIAL_NAMES: [&str; 9] = [
     "private-token",
 ];
 
+/// Every header of every request comes here, and the last letter rules most of them out.
 #[inline]
-fn is_credential(name: &str) -> bool {
-    // Every header of every request comes here, and the last letter rules most of them out.
-    matches!(name.as_bytes().last(), Some(b'n' | b'y'))
-        && CREDENTIAL_NAMES.iter().any(|ending| name.ends_with(ending))
+fn may_be_credential(name: &[u8]) -> bool {
+    matches!(name, [.., b'n' | b'y'])
+}
+
+#[inline]
+fn is_credential(name: &[u8]) -> bool {
+    may_be_credential(name)
+        && CREDENTIAL_NAMES
+            .iter()
+            .any(|ending| name.ends_with(ending.as_bytes()))
 }
 
 /// A hash of the request's credentials, in whatever order they come.
@@ -51,24 +58,32 @@ pub(super) fn credential_name(head: &Parts) -> Name {
 #[inline]
 fn each_credential(head: &Parts, mut visit: impl FnMut(&[u8])) {
     for (name, value) in &head.headers {
-        if is_credential(name.as_str()) {
-            // A signed header names its key first. The signature after it is new on every request.
-            let mut parts = value.as_bytes().split(|&byte| byte == b',');
-            visit(parts.next().unwrap_or_default());
+        if is_credential(name.as_ref()) {
+            visit(without_signature(value.as_bytes()));
         }
     }
-    for pair in head
-        .uri
-        .query()
-        .into_iter()
-        .flat_map(|query| query.split('&'))
-    {
-        if let Some((name, key)) = pair.split_once('=')
-            && is_credential(name)
-        {
-            visit(key.as_bytes());
+    // Most queries have no name that ends as a credential's does.
+    let query = head.uri.query().unwrap_or_default().as_bytes();
+    if memchr::memchr_iter(b'=', query).any(|at| may_be_credential(&query[..at])) {
+        for parameter in query.split(|&byte| byte == b'&') {
+            let name = parameter
+                .split(|&byte| byte == b'=')
+                .next()
+                .unwrap_or_default();
+            if is_credential(name) {
+                visit(&parameter[name.len()..]);
+            }
         }
     }
+}
+
+/// A signed header names its key first. The signature after it is new on every request.
+#[inline]
+fn without_signature(value: &[u8]) -> &[u8] {
+    if value.starts_with(b"Bearer ") {
+        return value;
+    }
+    memchr::memchr(b',', value).map_or(value, |at| &value[..at])
 }
 
 /// GitHub's resources that a path identifies. Other paths count against `core`, with a few
@@ -159,10 +174,16 @@ mod tests {
 
     #[test]
     fn only_credentials_are_taken_for_credentials() {
-        assert!(CREDENTIAL_NAMES.into_iter().all(is_credential));
+        assert!(
+            CREDENTIAL_NAMES
+                .into_iter()
+                .map(str::as_bytes)
+                .all(is_credential)
+        );
         assert!(
             !["idempotency-key", "x-csrf-token", "page_token"]
                 .into_iter()
+                .map(str::as_bytes)
                 .any(is_credential)
         );
     }

@@ -149,16 +149,18 @@ impl Meter for Buckets {
 
     #[inline]
     fn take(&mut self, now: Instant, charge: &Charge) -> Result<(), Duration> {
-        let wait = self
-            .0
-            .iter()
-            .map(|bucket| bucket.wait(bucket.level(now), bucket.cost(charge), 0.0))
-            .fold(0.0, f64::max);
+        let mut wait = 0.0;
+        for bucket in &mut self.0 {
+            bucket.set_level(bucket.level(now), now);
+            wait = bucket
+                .wait(bucket.tokens, bucket.cost(charge), 0.0)
+                .max(wait);
+        }
         if wait > 0.0 {
             return Err(clock::seconds(wait));
         }
         for bucket in &mut self.0 {
-            bucket.set_level(bucket.level(now) - bucket.cost(charge), now);
+            bucket.tokens -= bucket.cost(charge);
         }
         Ok(())
     }

@@ -1,11 +1,14 @@
 //! What happened during a call.
 
+mod key;
 #[cfg(feature = "tonic")]
 pub(crate) mod metadata;
 
 use std::fmt;
 
 use http::{HeaderValue, Response};
+
+pub(crate) use key::Key;
 
 /// The account of one call: its attempts, why they stopped, and what the server may have done.
 ///

@@ -8,7 +8,7 @@ use super::plan::{Failure, Plan, Rules};
 
 use crate::budget::Accounts;
 use crate::error::{Fault, Phase};
-use crate::pipeline::{Call, Next, Outbound, Outcome, Spare, Stage};
+use crate::pipeline::{Call, Next, Outbound, Outcome, PackedHeaders, Spare, Stage};
 use crate::report::StopReason;
 use crate::telemetry::EventKind;
 use crate::{clock, grpc, jitter};
@@ -28,7 +28,8 @@ impl Stage for Retrier {
         request: &mut Outbound<B>,
         next: &mut N,
     ) -> Outcome<N::Body> {
-        let mut spare = Spare::of(request, self.replay_cap);
+        let mut headers = PackedHeaders::new();
+        let mut spare = Spare::of(request, self.replay_cap, &mut headers);
         let outcome = next.send(call, request).await;
         if outcome.verdict.is_success() {
             self.accounts.record_success(call.dependency.id());
@@ -55,7 +56,7 @@ impl Retrier {
     async fn retry<B: Send + 'static, N: Next<B>>(
         &self,
         call: &mut Call<'_>,
-        spare: &mut Spare<B>,
+        spare: &mut Spare<'_, B>,
         next: &mut N,
         mut last: Outcome<N::Body>,
         mut plan: Plan,
@@ -110,7 +111,7 @@ impl Retrier {
         &self,
         call: &mut Call<'_>,
         outcome: &Outcome<R>,
-        spare: Option<&Spare<B>>,
+        spare: Option<&Spare<'_, B>>,
         plan: &mut Plan,
     ) -> Result<Instant, StopReason> {
         worthwhile_and_safe(call, outcome)?;

@@ -95,7 +95,7 @@ impl Stage for Pacing {
         loop {
             if self.last_check.shared.any_paced.load(Ordering::Relaxed)
                 && self.last_check.enabled
-                && let Some(refusal) = self.wait_for_turn(call, request.head()).await
+                && let Some(refusal) = Box::pin(self.wait_for_turn(call, request.head())).await
             {
                 return refusal;
             }
