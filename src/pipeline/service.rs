@@ -147,7 +147,8 @@ macro_rules! middleware {
             }
         }
 
-        impl<S> tower_layer::Layer<S> for $layer {
+        // The bounds are here too, since the compiler does not explain why `oneshot` cannot be called.
+        impl<S: $crate::CloneService + Send> tower_layer::Layer<S> for $layer {
             type Service = $service<S>;
 
             fn layer(&self, inner: S) -> $service<S> {
@@ -184,10 +185,27 @@ macro_rules! middleware {
 pub(crate) use middleware;
 
 /// `Clone`, under a name that lets the compiler say what to do when a service is not.
+///
+/// ```compile_fail,E0277
+/// # use tower::{Layer, util::BoxService};
+/// # use tower_steady::{BoxError, ResilienceLayer};
+/// fn wrap(service: BoxService<http::Request<String>, http::Response<String>, BoxError>) {
+///     ResilienceLayer::new().layer(service); // the inner service must be `Clone`
+/// }
+/// ```
+///
+/// ```
+/// # use tower::{Layer, buffer::Buffer, util::BoxService};
+/// # use tower_steady::{BoxError, ResilienceLayer};
+/// fn wrap(service: BoxService<http::Request<String>, http::Response<String>, BoxError>) {
+///     ResilienceLayer::new().layer(Buffer::new(service, 1024));
+/// }
+/// ```
 #[diagnostic::on_unimplemented(
     message = "the inner service `{Self}` must be `Clone`",
     label = "each call needs its own clone of this service",
-    note = "derive `Clone` for it, or put `tower::buffer::BufferLayer` between it and this layer"
+    note = "derive `Clone` for it, or put `tower::buffer::BufferLayer` between it and this layer",
+    note = "if it is a stack of layers, do that to the innermost service that is not `Clone`"
 )]
 pub trait CloneService: Clone {}
 
