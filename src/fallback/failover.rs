@@ -1,3 +1,4 @@
+use std::any::TypeId;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +17,7 @@ use super::service::AnyService;
 use crate::body::{Body, DEFAULT_REPLAY_CAP, Replay, ReplayBody};
 use crate::check::{self, Checked, setting};
 use crate::clock;
-use crate::error::BoxError;
+use crate::error::{BoxError, Error};
 use crate::pipeline::{HonouredKey, Outbound};
 use crate::policy::Deadline;
 
@@ -34,6 +35,9 @@ type Rewrite<T> = Option<Arc<dyn Fn(&mut T) + Send + Sync>>;
 #[must_use]
 pub struct Failover {
     pub(super) service: AnyService,
+    /// It fails with our error, so it is one of our layers, whose retries and longer limits the
+    /// primary's attempt timeout must not cut short.
+    pub(super) has_own_stack: bool,
     origin: Option<Uri>,
     added: HeaderMap,
     kept: Vec<HeaderName>,
@@ -46,7 +50,8 @@ impl Failover {
     /// Fails over to `service`, which takes requests with a [`Body`].
     ///
     /// Wrap it in its own [`ResilienceLayer`](crate::ResilienceLayer) for its breaker, limits and
-    /// timeouts: of the primary's settings, only the deadline reaches it.
+    /// timeouts; of the primary's settings, only the deadline then reaches it. A service whose error
+    /// is not this crate's [`Error`] gets the primary's timeouts too, so that it cannot hang.
     pub fn to<S, R>(service: S) -> Self
     where
         S: Service<Request<Body>, Response = Response<R>> + Clone + Send + Sync + 'static,
@@ -57,6 +62,7 @@ impl Failover {
     {
         Self {
             service: AnyService::new(service),
+            has_own_stack: TypeId::of::<S::Error>() == TypeId::of::<Error>(),
             origin: None,
             added: HeaderMap::new(),
             kept: Vec::new(),

@@ -106,8 +106,9 @@ impl Alternatives {
     where
         R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
     {
-        // Each alternative has limits of its own, and has never seen the key.
-        (call.limits, call.asked.keyed) = (Limits::NONE, false);
+        // No alternative has seen the key.
+        call.asked.keyed = false;
+        let primary_limits = call.limits;
         let classifier = Classifier::default();
         for alternative in &self.services {
             call.now = Instant::now();
@@ -126,6 +127,11 @@ impl Alternatives {
             let Some(body) = body.into_any() else { break };
             let Some(mut request) = alternative.adapt(head, body, call.deadline).await else {
                 continue;
+            };
+            call.limits = if alternative.has_own_stack {
+                Limits::NONE
+            } else {
+                primary_limits
             };
             call.emit(EventKind::FailedOver {
                 cause: last.cause(),

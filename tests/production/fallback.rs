@@ -238,6 +238,30 @@ async fn the_deadline_covers_the_alternatives() {
     assert_eq!(start.elapsed(), secs(5));
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_bare_alternative_that_hangs_gets_the_primarys_timeout() {
+    let fallback = FallbackLayer::new()
+        .fail_over(Failover::to(Upstream::new([Reply::hang()])))
+        .fail_over(to(&says("third")));
+    let client = ResilienceLayer::new()
+        .fallback(fallback)
+        .layer(Upstream::new([503]));
+
+    let call = tokio::time::timeout(secs(35), client.oneshot(get(URL)));
+    assert_eq!(text(call.await.unwrap().unwrap()).await, "third");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_alternative_with_its_own_stack_keeps_its_longer_timeout() {
+    let slow = Upstream::new([Reply::ok().body("backup").delay(secs(20))]);
+    let layer = ResilienceLayer::new()
+        .attempt_timeout(secs(1))
+        .fallback(over_to(&slow));
+
+    let response = layer.layer(Upstream::new([503])).oneshot(get(URL)).await;
+    assert_eq!(text(response.unwrap()).await, "backup");
+}
+
 #[test]
 #[should_panic = "`origin` must be a scheme and a host"]
 fn an_origin_with_a_path_is_refused() {
