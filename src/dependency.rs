@@ -133,6 +133,17 @@ impl<'a> Origin<'a> {
         })
     }
 
+    /// The host without its port. A port that is no number is a password that an unescaped `/`,
+    /// `?` or `#` cut short, and what stands before it is then a user's name.
+    pub(crate) fn address(&self) -> Option<&'a str> {
+        match self.host.rsplit_once(':') {
+            Some((address, port)) if !port.ends_with(']') => {
+                (port.is_empty() || port.parse::<u16>().is_ok()).then_some(address)
+            }
+            _ => Some(self.host),
+        }
+    }
+
     #[inline]
     pub(crate) fn id(&self) -> u64 {
         if self.plain || !self.host.contains(char::is_uppercase) {
@@ -156,7 +167,8 @@ fn has_userinfo_or_capitals(authority: &[u8]) -> bool {
 
 impl fmt::Display for Origin<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}", self.scheme, self.host.to_ascii_lowercase())
+        let host = self.address().map_or("invalid", |_| self.host);
+        write!(f, "{}://{}", self.scheme, host.to_ascii_lowercase())
     }
 }
 
@@ -227,6 +239,13 @@ mod tests {
             "/path",
         ] {
             assert_ne!(at(uri).id(), at("https://api.example.com").id());
+        }
+    }
+
+    #[test]
+    fn an_ipv6_host_is_not_taken_for_a_password() {
+        for origin in ["http://[::1]", "http://[::1]:8080", "http://[::80]"] {
+            assert_eq!(at(origin).to_string(), origin);
         }
     }
 

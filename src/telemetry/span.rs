@@ -20,6 +20,7 @@ pub(crate) fn attempt_span(dependency: &Dependency, method: &Method, resend_coun
             .find(|known| *known == method.as_str())
     };
     let uri = dependency.uri();
+    let address = || Some(Origin::of(uri)?.address()?.trim_matches(['[', ']']));
     tracing::info_span!(
         target: "tower_steady",
         "attempt",
@@ -30,7 +31,7 @@ pub(crate) fn attempt_span(dependency: &Dependency, method: &Method, resend_coun
         http.request.method = known().unwrap_or("_OTHER"),
         http.request.resend_count = (resend_count > 0).then_some(i64::from(resend_count)),
         http.response.status_code = Empty,
-        server.address = uri.host().map(|host| host.trim_matches(['[', ']'])),
+        server.address = address(),
         server.port = dependency.port().map(i64::from),
         url.full = Origin::of(uri).map(display),
         "error.type" = Empty,

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 
 use futures_util::FutureExt;
 use tokio::net::{TcpListener, TcpSocket};
-use tower::Layer;
+use tower::{Layer, ServiceExt};
 use tower_steady::deduplication::DeduplicationLayer;
 use tower_steady::testing::{FaultLayer, Upstream};
 use tower_steady::{ConnectTimeoutLayer, InboundLayer, ResilienceLayer, RetryLayer};
@@ -19,7 +19,7 @@ use tower_steady::{ConnectTimeoutLayer, InboundLayer, ResilienceLayer, RetryLaye
 use self::cases::{Case, Trouble};
 use self::clients::Client;
 use crate::capture::{Metrics, Traces};
-use crate::support::secs;
+use crate::support::{get, secs};
 
 /// In lower case, so that it is still found where a host or header name has been folded.
 const MARKER: &str = "hush7secret";
@@ -162,4 +162,23 @@ fn no_service_prints_the_one_inside_it() {
     said.debug(DeduplicationLayer::new(|_| Some(MARKER)).layer(MARKER));
     said.debug(FaultLayer::seeded(1).layer(MARKER));
     said.assert_discreet("Resilience", "services");
+}
+
+/// The URL's authority then ends early, and the credentials are taken for its host and port.
+#[tokio::test(start_paused = true)]
+async fn a_password_with_an_unescaped_delimiter_is_not_shown_as_a_host() {
+    for delimiter in ['/', '?', '#'] {
+        let (said, metrics, (traces, _installed)) =
+            (Said::default(), Metrics::install(), Traces::install());
+        let client = said
+            .listen_to(ResilienceLayer::new())
+            .layer(Upstream::new([503]));
+        let request = get(format!(
+            "https://{MARKER}:{MARKER}{delimiter}rest@shop.test/"
+        ));
+        client.oneshot(request).await.unwrap();
+        said.debug(&traces);
+        said.text(metrics.text());
+        said.assert_discreet("https://invalid", delimiter);
+    }
 }
