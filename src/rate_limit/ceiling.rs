@@ -62,6 +62,10 @@ impl Ceiling {
         }
     }
 
+    pub(super) fn shares_allowance_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.allowance, &other.allowance)
+    }
+
     /// Changes the rates for every clone, callers already waiting included.
     pub(super) fn change_rates(&self, change: impl FnOnce(&mut Vec<Rate>)) {
         self.allowance.rates.update(change);

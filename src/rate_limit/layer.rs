@@ -189,6 +189,25 @@ impl RateLimitLayer {
     }
 
     shared_setters!();
+
+    /// Makes a clone of `old` a clone of `new`, keeping the limits in which it differed.
+    pub(crate) fn follow_replacement(&mut self, old: &Self, new: &Self) {
+        if !self.ceiling.shares_allowance_with(&old.ceiling) {
+            return;
+        }
+        let (own, inherited) = (self.ceiling.patience, old.ceiling.patience);
+        let mut next = new.clone();
+        if own.max_wait != inherited.max_wait {
+            next = next.max_wait(own.max_wait);
+        }
+        if own.max_queue != inherited.max_queue {
+            next = next.max_queue(own.max_queue);
+        }
+        if self.pacing.last_check.enabled != old.pacing.last_check.enabled {
+            next = next.follow_server(self.pacing.last_check.enabled);
+        }
+        *self = next;
+    }
 }
 
 impl Pipeline for RateLimitLayer {

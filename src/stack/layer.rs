@@ -121,9 +121,14 @@ impl ResilienceLayer {
         self
     }
 
-    /// Replaces the rate limiter.
+    /// Replaces the rate limiter, also in the [overrides](Self::for_dependency) that share it.
     pub fn rate_limit(mut self, mut layer: RateLimitLayer) -> Self {
         self.shared.absorb(&mut layer.shared);
+        for (_, other) in &mut self.overrides {
+            other
+                .rate_limit
+                .follow_replacement(&self.rate_limit, &layer);
+        }
         self.rate_limit = layer;
         self
     }

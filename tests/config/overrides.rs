@@ -1,6 +1,6 @@
 use tower::{Layer, ServiceExt};
 use tower_steady::testing::{Reply, Upstream};
-use tower_steady::{CircuitState, ErrorKind, Rate};
+use tower_steady::{CircuitState, ErrorKind, Rate, RateLimitLayer};
 
 use crate::behaviour::{sends_of_a_post, time_to_call};
 use crate::support::{get, secs};
@@ -148,4 +148,16 @@ async fn the_narrowest_key_wins_in_any_order() {
             );
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_limiter_set_in_code_reaches_the_overrides_that_inherit_the_rate() {
+    let layer = load(
+        "dependencies.'a.test'.rate_limit.max_wait = '5s'
+        dependencies.'b.test'.rate_limit.rate = '1/2s'",
+    );
+    let layer = layer.rate_limit(RateLimitLayer::new(1, secs(10)));
+    assert_eq!(time_to_call(&layer, &[A, B, B]).await, secs(2));
+    let too_soon = layer.layer(Upstream::new([200])).oneshot(get(A)).await;
+    assert_eq!(too_soon.unwrap_err().kind(), ErrorKind::RateLimited);
 }
