@@ -1,6 +1,6 @@
 //! The queue for one of a server's quotas, which calls bypass until the server speaks of it.
 
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -11,19 +11,23 @@ use crate::pipeline::Call;
 use crate::state::{Line, Meter};
 
 /// No call has been answered yet.
-const NEW: u8 = 0;
+const NEW: u64 = 0;
 /// Calls are being accepted, and there is no pacer.
-const OPEN: u8 = 1;
-const PACED: u8 = 2;
+const OPEN: u64 = 1;
+const PACED: u64 = 2;
 
-/// Boxed, since most lanes never have one.
-type Slot = Option<Box<Pacer>>;
+#[derive(Default)]
+pub(super) struct Slot {
+    /// Boxed, since most lanes never have one.
+    pacer: Option<Box<Pacer>>,
+    answered: bool,
+}
 
 impl Meter for Slot {
     type Cost = ();
 
     fn take(&mut self, now: Instant, _: &()) -> Result<(), Duration> {
-        self.as_mut().map_or(Ok(()), |pacer| pacer.take(now))
+        self.pacer.as_mut().map_or(Ok(()), |pacer| pacer.take(now))
     }
 
     fn forecast(&self, now: Instant, _: &(), ahead: usize) -> Duration {
@@ -32,20 +36,27 @@ impl Meter for Slot {
                 .closed_for(now)
                 .unwrap_or_else(|| pacer.forecast(now, ahead))
         };
-        self.as_deref().map_or(Duration::ZERO, forecast)
+        self.pacer.as_deref().map_or(Duration::ZERO, forecast)
     }
 
     fn is_closed(&self, now: Instant) -> bool {
-        self.as_ref()
+        self.pacer
+            .as_ref()
             .is_some_and(|pacer| pacer.closed_for(now).is_some())
+    }
+
+    fn summary(&self) -> u64 {
+        match self.pacer {
+            Some(_) => PACED,
+            None if self.answered => OPEN,
+            None => NEW,
+        }
     }
 }
 
 pub(super) struct Lane {
     opened: Instant,
     sent: AtomicU64,
-    /// Written only under the line's lock.
-    state: AtomicU8,
     line: Line<Slot>,
 }
 
@@ -54,8 +65,7 @@ impl Default for Lane {
         Self {
             opened: Instant::now(),
             sent: AtomicU64::new(0),
-            state: AtomicU8::new(NEW),
-            line: Line::new(None),
+            line: Line::new(Slot::default()),
         }
     }
 }
@@ -64,17 +74,18 @@ impl Lane {
     /// Whether an accepted call that advertises nothing has nothing to teach.
     #[inline]
     pub(super) fn is_open(&self) -> bool {
-        self.state.load(Ordering::Relaxed) == OPEN
+        self.line.summary() == OPEN
     }
 
     pub(super) fn line_if_paced(&self) -> Option<&Line<Slot>> {
-        (self.state.load(Ordering::Relaxed) == PACED).then_some(&self.line)
+        (self.line.summary() == PACED).then_some(&self.line)
     }
 
     /// Whether a call that passed this lane at `admitted`, and then waited elsewhere, may go.
     pub(super) fn still_admits(&self, admitted: Instant, now: Instant) -> bool {
         let confirm = |slot: &mut Slot| {
-            slot.as_mut()
+            slot.pacer
+                .as_mut()
                 .is_none_or(|pacer| pacer.confirm(admitted, now))
         };
         self.line_if_paced().is_none_or(|line| line.update(confirm))
@@ -96,7 +107,7 @@ impl Lane {
 
     pub(super) fn is_at_rest(&self, now: Instant) -> bool {
         self.line
-            .read(|slot| slot.as_ref().is_none_or(|pacer| pacer.is_idle(now)))
+            .read(|slot| slot.pacer.as_ref().is_none_or(|pacer| pacer.is_idle(now)))
     }
 
     /// Makes a pacer if there is none, and keeps it only while it has something to remember.
@@ -104,14 +115,13 @@ impl Lane {
         self.line.update(|slot| {
             let now = Instant::now();
             let result = change(
-                slot.get_or_insert_with(|| {
+                slot.pacer.get_or_insert_with(|| {
                     Box::new(Pacer::new(self.opened, self.is_open().then_some(now)))
                 }),
                 now,
             );
-            slot.take_if(|pacer| pacer.is_idle(now));
-            self.state
-                .store(if slot.is_some() { PACED } else { OPEN }, Ordering::Relaxed);
+            slot.pacer.take_if(|pacer| pacer.is_idle(now));
+            slot.answered = true;
             result
         })
     }

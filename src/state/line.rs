@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
+use super::summarized::{Summarize, Summarized};
 use crate::clock;
 
 /// Decides when the call at the head of a [`Line`] may go.
@@ -27,6 +27,11 @@ pub(crate) trait Meter {
     /// with no known wait is given that long, even if it is not willing to queue.
     fn time_to_decide(&self) -> Duration {
         Duration::ZERO
+    }
+
+    /// What [`Line::summary`] gives, without the lock.
+    fn summary(&self) -> u64 {
+        0
     }
 
     fn joined(&mut self, _now: Instant, _cost: &Self::Cost) {}
@@ -52,7 +57,7 @@ pub(crate) struct Refusal {
 /// nothing to give back, and the cost of a waiter does not depend on the length of the line.
 #[derive(Debug)]
 pub(crate) struct Line<M> {
-    state: Mutex<State<M>>,
+    state: Summarized<State<M>>,
     /// Tokio's mutex is fair, so its waiters are the line and its holder the head.
     head: tokio::sync::Mutex<()>,
     changed: Notify,
@@ -64,13 +69,25 @@ struct State<M> {
     waiting: usize,
 }
 
+impl<M: Meter> Summarize for State<M> {
+    #[inline]
+    fn summary(&self) -> u64 {
+        self.meter.summary()
+    }
+}
+
 impl<M: Meter> Line<M> {
     pub(crate) fn new(meter: M) -> Self {
         Self {
-            state: Mutex::new(State { meter, waiting: 0 }),
+            state: Summarized::new(State { meter, waiting: 0 }),
             head: tokio::sync::Mutex::new(()),
             changed: Notify::new(),
         }
+    }
+
+    #[inline]
+    pub(crate) fn summary(&self) -> u64 {
+        self.state.summary()
     }
 
     pub(crate) fn read<R>(&self, look: impl FnOnce(&M) -> R) -> R {
@@ -123,6 +140,7 @@ impl<M: Meter> Line<M> {
             line: self,
             cost,
             limit,
+            deadline,
             give_up: deadline.map_or(give_up, |deadline| deadline.min(give_up)),
         }))
     }
@@ -136,6 +154,7 @@ pub(crate) struct Place<'a, M: Meter> {
     limit: Instant,
     /// Later than the limit only to let the meter decide.
     give_up: Instant,
+    deadline: Option<Instant>,
 }
 
 impl<M: Meter> Place<'_, M> {
@@ -159,6 +178,10 @@ impl<M: Meter> Place<'_, M> {
         let _head = self.line.head.lock().await;
         loop {
             let now = Instant::now();
+            // It could not be sent any more, so it must not spend what the next call needs.
+            if self.deadline.is_some_and(|deadline| deadline <= now) {
+                return None;
+            }
             let ask_again = {
                 let meter = &mut self.line.state.lock().meter;
                 let Err(ask_again) = meter.take(now, self.cost) else {
