@@ -14,7 +14,7 @@ use crate::budget::Accounts;
 use crate::classify::Health;
 use crate::clock;
 use crate::error::BoxError;
-use crate::pipeline::{Call, Next, Outbound, Outcome, PackedHeaders, Spare, Stage};
+use crate::pipeline::{Call, Embargo, Next, Outbound, Outcome, PackedHeaders, Spare, Stage};
 use crate::state::{Keyed, Summarized};
 use crate::telemetry::{Cause, EventKind};
 
@@ -94,6 +94,8 @@ impl Hedger {
             let Some(mut request) = affordable.then(|| spare.request(&hedge_call)).flatten() else {
                 return first.await;
             };
+            let embargo = Embargo::default();
+            request.head_mut().extensions.insert(embargo.clone());
             hedge_call.emit(EventKind::Hedged { after: delay });
             match select(
                 first,
@@ -101,7 +103,12 @@ impl Hedger {
             )
             .await
             {
-                Either::Left((early, rival)) => settle(early, rival, keyed).await,
+                Either::Left((early, rival)) => {
+                    if let Some(delay) = early.verdict.delay {
+                        embargo.impose(clock::after(Instant::now(), delay));
+                    }
+                    settle(early, rival, keyed).await
+                }
                 Either::Right((early, rival)) => settle(early, rival, keyed).await,
             }
         };
@@ -129,10 +136,12 @@ where
         return early;
     }
     // The rival may be queueing for the very slot that this response holds.
-    let (_, mut late) = join(early.set_aside::<()>(Instant::now(), None), rival).await;
-    if late.is_refusal() {
-        return early;
+    let (_, late) = join(early.set_aside::<()>(Instant::now(), None), rival).await;
+    // The answer that names the longer wait goes up, where a separate retry layer can read it too.
+    let outranked = late.verdict.retry && early.verdict.delay > late.verdict.delay;
+    if late.is_refusal() || outranked {
+        early
+    } else {
+        late
     }
-    late.verdict.delay = late.verdict.delay.max(early.verdict.delay);
-    late
 }

@@ -5,6 +5,7 @@
 //! preset chains the same stages, so the whole stack shares one future, one timer and one verdict.
 
 mod call;
+mod embargo;
 mod exchange;
 mod key;
 mod limits;
@@ -18,6 +19,7 @@ mod stage;
 mod upstream;
 
 pub(crate) use call::Call;
+pub(crate) use embargo::Embargo;
 pub(crate) use exchange::Inner;
 pub(crate) use key::HonouredKey;
 pub(crate) use limits::{Limit, Limits};

@@ -3,11 +3,14 @@
 use tracing::Span;
 
 use super::call::{Call, Tally};
+use super::embargo::Embargo;
 use super::exchange::{Inner, become_ready, exchange};
 use super::outcome::Outcome;
 use super::request::Outbound;
 use super::stage::Next;
 use crate::classify::{Classifier, ResponseView};
+use crate::error::{Error, Fault};
+use crate::report::StopReason;
 use crate::telemetry::{self, EventKind};
 
 pub(crate) struct Upstream<'a, S> {
@@ -69,6 +72,11 @@ impl<B: Send, S: Inner<B>> Next<B> for Upstream<'_, S> {
                 result: Err(error),
             };
         }
+        let embargo = request.head().extensions.get::<Embargo>();
+        if embargo.is_some_and(|embargo| embargo.holds(call.now)) {
+            let fault = Fault::RateLimited("the server asked for a pause meanwhile");
+            return Outcome::refused(Error::new(fault));
+        }
         // Counted first, so that an attempt that is dropped half way is on the record.
         let before = call.tally;
         call.tally = Tally {
@@ -128,11 +136,17 @@ impl<B: Send, S: Inner<B>> Next<B> for Upstream<'_, S> {
 /// Adds what really happened, which a separate layer inside the service knows better than we do.
 #[inline]
 fn settle<R>(before: Tally, outcome: &mut Outcome<R>) -> Tally {
-    let (attempts, earlier) = outcome.report_from_below().map_or((1, false), |report| {
-        (report.attempts, report.processed_earlier)
-    });
-    if earlier {
-        outcome.verdict = outcome.verdict.with_processed(true);
+    let (mut attempts, mut earlier) = (1, false);
+    if let Some(report) = outcome.report_from_below() {
+        (attempts, earlier) = (report.attempts, report.processed_earlier);
+        // A fallback's response did not come from the server, so its status says nothing of it.
+        let processed = match report.stop {
+            StopReason::FellBack => Some(report.processed),
+            _ => earlier.then_some(true),
+        };
+        if let Some(processed) = processed {
+            outcome.verdict = outcome.verdict.with_processed(processed);
+        }
     }
     if attempts == 0 {
         return before;
