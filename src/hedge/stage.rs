@@ -78,6 +78,7 @@ impl Hedger {
         let (mut hedge_call, mut hedge_next) = (call.clone(), next.clone());
         hedge_call.tally.attempts += 1;
         let (before_hedge, keyed) = (hedge_call.tally.attempts, call.asked.keyed);
+        let writes = !call.asked.method.is_safe();
         let outcome = {
             let mut first = pin!(next.send(call, request));
             if let Ok(outcome) =
@@ -107,9 +108,9 @@ impl Hedger {
                     if let Some(delay) = early.verdict.delay {
                         embargo.impose(clock::after(Instant::now(), delay));
                     }
-                    settle(early, rival, keyed).await
+                    settle(early, rival, keyed, writes).await
                 }
-                Either::Right((early, rival)) => settle(early, rival, keyed).await,
+                Either::Right((early, rival)) => settle(early, rival, keyed, writes).await,
             }
         };
         if hedge_call.tally.attempts > before_hedge {
@@ -127,19 +128,22 @@ async fn settle<R>(
     mut early: Outcome<R>,
     rival: impl Future<Output = Outcome<R>>,
     keyed: bool,
+    writes: bool,
 ) -> Outcome<R>
 where
     R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
 {
     let key_in_use = keyed && early.cause() == Cause::Status(StatusCode::CONFLICT);
-    if early.verdict.health == Health::Success && !early.verdict.retry && !key_in_use {
+    let answered = early.verdict.health == Health::Success && !early.verdict.retry && !key_in_use;
+    // A write may be rejected, as with a 404 or a 412, only because its rival has just succeeded.
+    if answered && (early.verdict.is_success() || !writes) {
         return early;
     }
     // The rival may be queueing for the very slot that this response holds.
     let (_, late) = join(early.set_aside::<()>(Instant::now(), None), rival).await;
     // The answer that names the longer wait goes up, where a separate retry layer can read it too.
     let outranked = late.verdict.retry && early.verdict.delay > late.verdict.delay;
-    if late.is_refusal() || outranked {
+    if late.is_refusal() || outranked || (answered && !late.verdict.is_success()) {
         early
     } else {
         late

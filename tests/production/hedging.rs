@@ -207,3 +207,20 @@ async fn a_hedge_replays_a_streamed_body_over_real_sockets() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_write_is_not_answered_by_the_rejection_that_its_rival_caused() {
+    let cases = [
+        ("DELETE", 404, 204, 204),
+        ("PUT", 412, 200, 200),
+        ("PUT", 412, 503, 412),
+        ("GET", 404, 200, 404),
+    ];
+    for (method, hedge_says, first_says, answer) in cases {
+        let first = Reply::status(first_says).delay(secs(1));
+        let client = hedge().layer(Upstream::new([first, Reply::status(hedge_says)]));
+        let request = Request::builder().method(method).uri(URL);
+        let response = client.oneshot(request.body(String::new()).unwrap()).await;
+        assert_eq!(response.unwrap().status(), answer, "{method}");
+    }
+}
