@@ -159,7 +159,15 @@ impl Alternatives {
 
 /// Whether the trouble lies with the service, so that another may do better with the same request.
 fn is_unavailable<R>(outcome: &Outcome<R>) -> bool {
+    use StopReason::*;
     match &outcome.result {
+        // A stack below may have seen a failure that the status does not show, and given up.
+        Ok(_) if outcome.verdict.is_success() => outcome.report_from_below().is_some_and(|below| {
+            matches!(
+                below.stop,
+                RetriesExhausted | BudgetExhausted | DelayTooLong | Deadline | Refused
+            )
+        }),
         Ok(_) => matches!(outcome.verdict.health, Health::Failure | Health::Throttled),
         Err(error) => error.kind() != ErrorKind::Request,
     }

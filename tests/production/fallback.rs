@@ -267,3 +267,26 @@ async fn an_alternative_with_its_own_stack_keeps_its_longer_timeout() {
 fn an_origin_with_a_path_is_refused() {
     let _ = Failover::to(says("")).origin("https://backup.test/v1");
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_alternative_whose_own_stack_gave_up_on_a_200_is_passed_over() {
+    let overloaded = Upstream::new([Reply::ok()
+        .header("content-type", "text/event-stream")
+        .body("event: error\ndata: {\"error\":{\"type\":\"overloaded_error\"}}\n\n")]);
+    let llm = ResilienceLayer::llm;
+    let fallback = FallbackLayer::new()
+        .fail_over(Failover::to(llm().layer(overloaded.clone())))
+        .fail_over(to(&says("third")))
+        .repeatable();
+
+    let in_preset = llm().fallback(fallback.clone()).layer(overloaded.clone());
+    assert_eq!(
+        text(in_preset.oneshot(post(URL, "hi")).await.unwrap()).await,
+        "third"
+    );
+    let by_hand = fallback.layer(llm().layer(overloaded));
+    assert_eq!(
+        text(by_hand.oneshot(post(URL, "hi")).await.unwrap()).await,
+        "third"
+    );
+}
