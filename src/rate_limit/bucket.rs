@@ -42,6 +42,7 @@ impl Charge {
 struct Bucket {
     unit: Option<Arc<str>>,
     per_second: f64,
+    period: Duration,
     burst: f64,
     /// The largest cost that is ever admitted.
     largest: f64,
@@ -59,11 +60,19 @@ impl Bucket {
         Self {
             unit,
             per_second: rate.per_second_f64(),
+            period: rate.period,
             burst,
             largest,
             tokens: burst,
             at: now,
             queued: 0.0,
+        }
+    }
+
+    fn counts(&self, unit: Option<&str>) -> bool {
+        match (self.unit.as_deref(), unit) {
+            (Some(own), Some(unit)) => own.eq_ignore_ascii_case(unit),
+            (own, unit) => own == unit,
         }
     }
 
@@ -112,13 +121,12 @@ impl Buckets {
     /// Takes new rates. What was spent stays spent, so a change grants no fresh burst.
     pub(super) fn set_rates(&mut self, rates: &[Rate], now: Instant) {
         let old = std::mem::replace(self, Self::new(rates, now));
-        for (new, old) in self
-            .0
-            .iter_mut()
-            .zip(&old.0)
-            .filter(|(new, old)| new.unit == old.unit)
-        {
-            (new.tokens, new.queued) = (old.level(now).min(new.burst), old.queued);
+        for new in &mut self.0 {
+            // A rate takes over from the one in its unit with the nearest period, in any order.
+            let same_unit = old.0.iter().filter(|old| old.counts(new.unit.as_deref()));
+            if let Some(old) = same_unit.min_by_key(|old| old.period.abs_diff(new.period)) {
+                (new.tokens, new.queued) = (old.level(now).min(new.burst), old.queued);
+            }
         }
     }
 
@@ -130,12 +138,7 @@ impl Buckets {
 
     /// Takes `extra` more of a unit, or gives it back if negative.
     pub(super) fn adjust(&mut self, unit: &str, extra: f64, now: Instant) {
-        for bucket in self.0.iter_mut().filter(|bucket| {
-            bucket
-                .unit
-                .as_ref()
-                .is_some_and(|own| own.eq_ignore_ascii_case(unit))
-        }) {
+        for bucket in self.0.iter_mut().filter(|bucket| bucket.counts(Some(unit))) {
             bucket.set_level(
                 (bucket.level(now) - extra.min(bucket.largest)).min(bucket.burst),
                 now,

@@ -220,3 +220,12 @@ async fn a_new_rate_applies_to_callers_already_waiting() {
 fn a_rate_of_zero_is_refused_by_name() {
     _ = RateLimitLayer::per_second(0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn new_rates_in_another_order_grant_no_fresh_burst() {
+    let (calls, tokens) = (Rate::per_minute(1), Rate::per_second(100).of("tokens"));
+    let layer = RateLimitLayer::adaptive().and(calls.clone());
+    assert_eq!(admissions(layer.clone(), [get(URL)]).await, [0]);
+    layer.set_rates([tokens, Rate::per_second(5), calls]);
+    assert_eq!(admissions(layer, [get(URL)]).await, [60_000]);
+}
