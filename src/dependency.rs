@@ -7,6 +7,8 @@ use std::sync::{Arc, LazyLock};
 
 use http::Uri;
 
+use crate::check::{self, Checked};
+
 /// Hashes a key of keyed state. Maps store only this, so they hold no credential and no long text.
 #[inline]
 pub(crate) fn fingerprint(key: impl Hash) -> u64 {
@@ -180,6 +182,24 @@ pub(crate) enum Selector {
 }
 
 impl Selector {
+    /// Refuses text that would match nothing, or more than it seems to.
+    pub(crate) fn check(text: &str) -> Checked<&str> {
+        let text = check::name(text)?;
+        check::require(!text.contains('*'), (), "must not have a wildcard")?;
+        let (scheme, address) = text
+            .split_once("://")
+            .map_or((None, text), |(scheme, address)| (Some(scheme), address));
+        let (host, path) = address.split_once('/').unwrap_or((address, ""));
+        if scheme.is_none() && !host.contains(['.', ':']) {
+            return Ok(text);
+        }
+        check::require(
+            path.is_empty() && !host.contains(['?', '#', '@']),
+            text.trim_end_matches('/'),
+            "must be a name, a host or an origin, with no path, query or credentials",
+        )
+    }
+
     pub(crate) fn new(text: &str) -> Self {
         let text = text.trim();
         let uri = text

@@ -169,10 +169,10 @@ impl ResilienceLayer {
     ///
     /// # Panics
     ///
-    /// If `dependency` is empty.
+    /// If `dependency` is empty, or has a wildcard, a path, a query or credentials.
     #[track_caller]
     pub fn for_dependency(mut self, dependency: &str, mut layer: Self) -> Self {
-        let dependency = crate::check::setting("dependency", crate::check::name(dependency));
+        let dependency = crate::check::setting("dependency", Selector::check(dependency));
         layer.breaker.share_circuits_of(&self.breaker);
         self.overrides.push((Selector::new(dependency), layer));
         self
@@ -199,7 +199,7 @@ impl ResilienceLayer {
     /// The layer that [`for_dependency`](Self::for_dependency) or a configuration file set under
     /// this name, origin or host.
     pub fn override_for(&self, dependency: &str) -> Option<&Self> {
-        let wanted = Selector::new(dependency);
+        let wanted = Selector::new(Selector::check(dependency).ok()?);
         let found = self.overrides.iter().rfind(|(key, _)| *key == wanted);
         found.map(|(_, layer)| layer)
     }

@@ -142,3 +142,17 @@ async fn one_dependency_can_have_its_own_stack() {
     );
     assert_eq!(layer.stats().attempts, 3);
 }
+
+#[test]
+fn an_override_that_would_match_nothing_or_too_much_is_refused() {
+    for dependency in ["https://a.test/graphql", "a.test/v1", "*.a.test"] {
+        let set = || ResilienceLayer::new().for_dependency(dependency, ResilienceLayer::llm());
+        let message = *std::panic::catch_unwind(set)
+            .unwrap_err()
+            .downcast::<String>()
+            .unwrap();
+        assert!(message.starts_with("`dependency` must"), "{message}");
+    }
+    let layer = ResilienceLayer::new().for_dependency("a.test/", ResilienceLayer::llm());
+    assert!(layer.override_for("a.test").is_some());
+}

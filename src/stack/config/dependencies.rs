@@ -4,7 +4,6 @@ use serde::de::{Error, MapAccess};
 
 use super::schema::Settings;
 use super::value::{Read, Value};
-use crate::check::{self, Checked};
 use crate::dependency::Selector;
 
 /// Ordered from the widest key to the narrowest, since the last match wins and not every format
@@ -20,7 +19,7 @@ impl Value for Dependencies {
         let mut seen = Vec::new();
         while let Some(key) = table.next_key::<String>()? {
             let refuse = |rule| A::Error::custom(format_args!("{key:?} {rule}"));
-            let name = dependency(&key).map_err(refuse)?;
+            let name = Selector::check(&key).map_err(refuse)?;
             let selector = Selector::new(name);
             if seen.contains(&selector) {
                 return Err(refuse("is listed twice"));
@@ -36,24 +35,6 @@ impl Value for Dependencies {
         all.sort_by_cached_key(|(key, _)| (narrowness(key), key.clone()));
         Ok(Self(all))
     }
-}
-
-/// Refuses a key that would match nothing, or more than it seems to.
-fn dependency(key: &str) -> Checked<&str> {
-    let key = check::name(key)?;
-    check::require(!key.contains('*'), (), "must not have a wildcard")?;
-    let (scheme, address) = key
-        .split_once("://")
-        .map_or((None, key), |(scheme, address)| (Some(scheme), address));
-    let (host, path) = address.split_once('/').unwrap_or((address, ""));
-    if scheme.is_none() && !host.contains(['.', ':']) {
-        return Ok(key);
-    }
-    check::require(
-        path.is_empty() && !host.contains(['?', '#', '@']),
-        key.trim_end_matches('/'),
-        "must be a name, a host or an origin, with no path, query or credentials",
-    )
 }
 
 fn narrowness(key: &str) -> u8 {
