@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use tokio::time::Instant;
+
+use crate::header::{self, has_content_type};
 
 pub(crate) static STATUS: HeaderName = HeaderName::from_static("grpc-status");
 pub(crate) static TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
@@ -41,21 +42,9 @@ pub(crate) fn is_grpc(headers: &HeaderMap) -> bool {
     has_content_type(headers, "application/grpc")
 }
 
-#[inline]
-pub(crate) fn has_content_type(headers: &HeaderMap, prefix: &str) -> bool {
-    let start = headers
-        .get(CONTENT_TYPE)
-        .and_then(|value| value.as_bytes().trim_ascii_start().get(..prefix.len()));
-    start.is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
-}
-
 /// The status in headers or trailers. One that cannot be read is UNKNOWN.
 pub(crate) fn status(headers: &HeaderMap) -> Option<u8> {
-    let code = headers
-        .get(&STATUS)?
-        .to_str()
-        .ok()
-        .and_then(|text| text.trim().parse().ok());
+    let code = header::parse(headers.get(&STATUS)?);
     Some(code.filter(|code| *code <= LAST_CODE).unwrap_or(UNKNOWN))
 }
 

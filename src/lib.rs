@@ -10,6 +10,7 @@ mod clock;
 mod dependency;
 mod error;
 mod grpc;
+mod header;
 mod jitter;
 mod pipeline;
 mod policy;

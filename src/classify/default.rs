@@ -11,7 +11,7 @@ use super::view::ResponseView;
 use crate::body::BodyEnd;
 use crate::check::{self, Checked};
 use crate::error::{Error, Fault, Phase};
-use crate::grpc;
+use crate::{grpc, header};
 
 /// The gRPC codes that are worth another try, one bit each.
 #[derive(Clone, Copy, Debug)]
@@ -69,19 +69,11 @@ fn http_error(response: &ResponseView<'_>) -> Verdict {
 
 /// The server's own ruling. If it says both, the safe one holds.
 fn should_retry(headers: &HeaderMap) -> Option<bool> {
-    let values = ["x-should-retry", "stripe-should-retry"]
+    let values = [header::SHOULD_RETRY, header::STRIPE_SHOULD_RETRY]
         .into_iter()
         .flat_map(|name| headers.get_all(name));
     values
-        .filter_map(|value| {
-            value
-                .to_str()
-                .ok()?
-                .trim()
-                .to_ascii_lowercase()
-                .parse()
-                .ok()
-        })
+        .filter_map(|value| header::text(value)?.to_ascii_lowercase().parse().ok())
         .min()
 }
 
@@ -106,12 +98,8 @@ fn grpc_response(response: &ResponseView<'_>, codes: GrpcCodes) -> Verdict {
     let Some(pushback) = pushbacks.next() else {
         return verdict.with_retry(codes.contains(code));
     };
-    let millis = pushback
-        .to_str()
-        .ok()
-        .and_then(|text| text.trim().parse().ok());
     // A negative, unreadable or repeated pushback means "do not retry".
-    let Some(delay) = millis
+    let Some(delay) = header::parse(pushback)
         .filter(|_| pushbacks.next().is_none())
         .map(Duration::from_millis)
     else {

@@ -2,24 +2,16 @@
 
 use std::time::Duration;
 
-use http::header::{DATE, RETRY_AFTER};
-use http::{HeaderMap, HeaderValue};
+use http::HeaderMap;
+use http::header::RETRY_AFTER;
 use jiff::Timestamp;
-use jiff::civil::DateTime;
-use jiff::tz::Offset;
 
 use crate::clock;
+use crate::header::{self, http_date, text};
 
 /// More exact than `Retry-After`, which their senders round, so they come first.
 const MILLISECOND_HEADERS: [&str; 3] =
     ["retry-after-ms", "x-ms-retry-after-ms", "x-amz-retry-after"];
-
-/// The three forms of an HTTP date, without weekday and zone.
-const DATE_FORMATS: [&str; 3] = [
-    "%d %b %Y %H:%M:%S",
-    "%d-%b-%y %H:%M:%S",
-    "%b %d %H:%M:%S %Y",
-];
 
 /// Of several values in one header the longest holds, so that we are never early.
 pub(super) fn server_delay(headers: &HeaderMap) -> Option<Duration> {
@@ -43,49 +35,22 @@ pub(super) fn server_delay(headers: &HeaderMap) -> Option<Duration> {
         })
 }
 
-pub(super) fn text(value: &HeaderValue) -> Option<&str> {
-    Some(value.to_str().ok()?.trim())
-}
-
 /// Reads a count of `unit` seconds, or a list of them as a proxy makes of repeated lines.
 fn number(text: &str, unit: f64) -> Option<Duration> {
-    text.split(',')
-        .map(str::trim)
-        .try_fold(Duration::ZERO, |longest, item| {
-            let plain = item
-                .bytes()
-                .all(|byte| byte.is_ascii_digit() || byte == b'.');
-            let count: f64 = item.parse().ok().filter(|_| plain)?;
-            Some(longest.max(clock::seconds(count * unit)))
-        })
+    text.split(',').try_fold(Duration::ZERO, |longest, item| {
+        Some(longest.max(clock::seconds(header::number(item)? * unit)))
+    })
 }
 
 /// Measures from the server's own `Date`, since our clock may differ from its.
 pub(super) fn until(date: Timestamp, headers: &HeaderMap) -> Option<Duration> {
-    let now = headers
-        .get(DATE)
-        .and_then(text)
-        .and_then(http_date)
-        .unwrap_or_else(Timestamp::now);
+    let now = header::date(headers).unwrap_or_else(Timestamp::now);
     date.duration_since(now).try_into().ok()
-}
-
-/// Reads an HTTP date in any letter case, ignoring its weekday, which adds nothing.
-pub(crate) fn http_date(text: &str) -> Option<Timestamp> {
-    let text = text.trim().to_ascii_uppercase();
-    let (_weekday, rest) = text.split_once([',', ' '])?;
-    let rest = ["GMT", "UTC", "+0000"]
-        .iter()
-        .find_map(|zone| rest.strip_suffix(zone))
-        .unwrap_or(rest);
-    let civil = DATE_FORMATS
-        .iter()
-        .find_map(|format| DateTime::strptime(format, rest.trim()).ok())?;
-    Offset::UTC.to_timestamp(civil).ok()
 }
 
 #[cfg(test)]
 mod tests {
+    use http::HeaderValue;
     use proptest::prelude::*;
 
     use super::*;

@@ -5,10 +5,11 @@ use std::time::Duration;
 use http::{HeaderMap, StatusCode};
 use jiff::Timestamp;
 
-use super::delay::{text, until};
+use super::delay::until;
 use super::traits::LookAhead;
 use super::verdict::Verdict;
 use super::view::ResponseView;
+use crate::header;
 
 /// What GitHub asks of a client that meets a secondary limit and is told no time.
 const SECONDARY_WAIT: Duration = Duration::from_secs(60);
@@ -40,7 +41,7 @@ pub(super) fn throttling(response: &ResponseView<'_>, named: Option<Duration>) -
         return None;
     }
     let headers = response.headers();
-    let number = |name| text(headers.get(name)?)?.parse::<i64>().ok();
+    let number = |name| header::parse::<i64>(headers.get(name)?);
     let delay = if named.is_some() {
         named
     } else if number("x-ratelimit-remaining") == Some(0) {

@@ -25,7 +25,6 @@ mod view;
 
 pub(crate) use chain::Classifier;
 pub(crate) use default::{GrpcCodes, health_at_end};
-pub(crate) use delay::http_date;
 pub use traits::{ClassifyError, ClassifyResponse, LookAhead};
 pub use verdict::{Health, Verdict};
 pub(crate) use view::Asked;

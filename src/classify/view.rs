@@ -2,6 +2,8 @@ use std::fmt;
 
 use http::{HeaderMap, Method, StatusCode};
 
+use crate::header;
+
 /// What classifiers may know about the request.
 #[derive(Clone, Debug)]
 pub(crate) struct Asked {
@@ -79,7 +81,7 @@ impl<'a> ResponseView<'a> {
     }
 
     pub(crate) fn is_event_stream(&self) -> bool {
-        crate::grpc::has_content_type(self.headers, "text/event-stream")
+        header::has_content_type(self.headers, "text/event-stream")
     }
 }
 

@@ -3,8 +3,9 @@ use std::fmt;
 use bytes::{Buf, BufMut, Bytes};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header};
 
-use super::{problem::SHOULD_RETRY, recording::Content};
+use super::recording::Content;
 use crate::Body;
+use crate::header::{SHOULD_RETRY, STRIPE_SHOULD_RETRY};
 
 const FORMAT_VERSION: u8 = 1;
 
@@ -67,7 +68,7 @@ impl Answer {
         headers.try_insert("idempotent-replayed", yes).ok()?;
         if status.is_client_error() || status.is_server_error() {
             // Whatever the first answer said, asking again can only bring this one back.
-            headers.remove("stripe-should-retry");
+            headers.remove(STRIPE_SHOULD_RETRY);
             let no = HeaderValue::from_static("false");
             headers.try_insert(SHOULD_RETRY, no).ok()?;
         }

@@ -5,6 +5,7 @@ use tokio::sync::Semaphore;
 use tower_layer::Layer;
 
 use super::{Deduplication, Key, MemoryStore, Store};
+use crate::header::IDEMPOTENCY_KEY;
 use crate::{CloneService, check, clock};
 
 const MAX_WITHDRAWALS: usize = 4096;
@@ -51,7 +52,7 @@ impl DeduplicationLayer {
     ) -> Self {
         let settings = Settings {
             scope: Arc::new(move |head, text| Some(Key::of_text(caller(head)?.as_ref(), text))),
-            header: HeaderName::from_static("idempotency-key"),
+            header: HeaderName::from_static(IDEMPOTENCY_KEY),
             key_required: false,
             retention: Duration::from_secs(24 * 3600),
             lease: Duration::from_secs(10),

@@ -1,9 +1,8 @@
 use http::{HeaderName, HeaderValue, Response, StatusCode, header};
 
 use super::{Key, request::MAX_KEY_CHARS};
+use crate::header::SHOULD_RETRY;
 use crate::{Body, DidNotAct};
-
-pub(super) const SHOULD_RETRY: &str = "x-should-retry";
 
 /// An answer of the layer's own, sent as `application/problem+json` (RFC 9457).
 #[derive(Debug)]

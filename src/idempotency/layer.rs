@@ -7,6 +7,7 @@ use http::{HeaderName, HeaderValue, Method};
 
 use crate::check;
 use crate::error::Fault;
+use crate::header::IDEMPOTENCY_KEY;
 use crate::pipeline::{
     Call, HonouredKey, Inner, Next, Outbound, Outcome, Pipeline, Shared, Upstream, middleware,
 };
@@ -31,7 +32,7 @@ impl IdempotencyKeyLayer {
     /// Sends a bare version 4 UUID in `Idempotency-Key`, as Stripe and Adyen expect.
     pub fn new() -> Self {
         Self {
-            header: HeaderName::from_static("idempotency-key"),
+            header: HeaderName::from_static(IDEMPOTENCY_KEY),
             methods: vec![Method::POST, Method::PATCH],
             generator: None,
             quoted: false,

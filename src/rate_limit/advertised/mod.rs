@@ -18,6 +18,7 @@ use jiff::Timestamp;
 use smallvec::SmallVec;
 
 pub use self::quota::Quota;
+use crate::header;
 
 /// When to look again at a quota that does not say when it resets.
 const UNSTATED_RESET: Duration = Duration::from_secs(1);
@@ -72,18 +73,14 @@ fn id(name: impl Hash) -> u64 {
     FixedState::default().hash_one(name)
 }
 
+/// Unlike [`header::text`], this lets through a value that is not all ASCII.
 fn text(value: &HeaderValue) -> Option<&str> {
     Some(str::from_utf8(value.as_bytes()).ok()?.trim())
 }
 
 /// Reads the digits, perhaps with a fraction, that start a list such as `100, 100;w=60`.
 fn number(text: &str) -> Option<f64> {
-    let first = text.split([',', ';']).next()?.trim();
-    first.parse().ok().filter(|_| {
-        first
-            .bytes()
-            .all(|byte| byte.is_ascii_digit() || byte == b'.')
-    })
+    header::number(text.split([',', ';']).next()?)
 }
 
 fn count(text: &str) -> Option<u64> {

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use http::HeaderMap;
-use http::header::DATE;
+
 use jiff::{SignedDuration, Timestamp};
 
-use super::{number, text};
-use crate::classify::http_date;
+use super::number;
 use crate::clock;
+use crate::header::{self, http_date};
 
 /// No window is this many seconds long, and every clock is past it: September 2001.
 const EPOCH_SECONDS: f64 = 1e9;
@@ -62,7 +62,7 @@ impl Reset {
 /// The server's `Date` is right where our clock is not, but has no fractions. So our clock is used
 /// when it shows the same second.
 fn server_time(headers: &HeaderMap, now: Timestamp) -> Timestamp {
-    let date = headers.get(DATE).and_then(text).and_then(http_date);
-    date.filter(|date| date.as_second() != now.as_second())
+    header::date(headers)
+        .filter(|date| date.as_second() != now.as_second())
         .unwrap_or(now)
 }
