@@ -1,5 +1,9 @@
 //! The checks on settings, shared by the setters and by configuration files.
 
+use std::time::Duration;
+
+use crate::clock;
+
 /// What a setting must be, worded to follow its name.
 pub(crate) type Checked<T> = Result<T, &'static str>;
 
@@ -28,6 +32,15 @@ pub(crate) fn growth(value: f64) -> Checked<f64> {
         value.is_finite() && value >= 1.0,
         value,
         "must be a finite number, 1 or more",
+    )
+}
+
+/// A time limit, cut to what can be added to an `Instant`.
+pub(crate) fn time_limit(limit: Duration) -> Checked<Duration> {
+    require(
+        !limit.is_zero(),
+        limit.min(clock::FOREVER),
+        "must be more than zero",
     )
 }
 

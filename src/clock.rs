@@ -21,6 +21,12 @@ pub(crate) fn scale(duration: Duration, factor: f64) -> Duration {
     seconds(duration.as_secs_f64() * factor)
 }
 
+/// Brings `limit` forward to the deadline, if there is one and it comes first.
+#[inline]
+pub(crate) fn within(deadline: Option<Instant>, limit: Instant) -> Instant {
+    deadline.map_or(limit, |deadline| deadline.min(limit))
+}
+
 /// The earlier of two instants, where `None` means never.
 #[inline]
 pub(crate) fn earliest(a: Option<Instant>, b: Option<Instant>) -> Option<Instant> {

@@ -61,10 +61,7 @@ impl Classifier {
         while let Some(limits) = self.look_ahead(&view.with_body(&seen, ahead.is_whole())) {
             let limit = clock::after(started, limits.max_time);
             let Some(chunk) = ahead
-                .read(
-                    limits.max_bytes,
-                    deadline.map_or(limit, |deadline| deadline.min(limit)),
-                )
+                .read(limits.max_bytes, clock::within(deadline, limit))
                 .await
             else {
                 break;

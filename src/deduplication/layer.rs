@@ -6,7 +6,7 @@ use tower_layer::Layer;
 
 use super::{Deduplication, Key, MemoryStore, Store};
 use crate::header::IDEMPOTENCY_KEY;
-use crate::{CloneService, check, clock};
+use crate::{CloneService, check};
 
 const MAX_WITHDRAWALS: usize = 4096;
 
@@ -100,7 +100,7 @@ impl<T> DeduplicationLayer<T> {
     /// If `retention` is zero.
     #[track_caller]
     pub fn expire_after(self, retention: Duration) -> Self {
-        let retention = checked("expire_after", retention);
+        let retention = check::setting("expire_after", check::time_limit(retention));
         self.with(|settings| settings.retention = retention)
     }
 
@@ -112,7 +112,7 @@ impl<T> DeduplicationLayer<T> {
     /// If `lease` is zero.
     #[track_caller]
     pub fn lease(self, lease: Duration) -> Self {
-        let lease = checked("lease", lease);
+        let lease = check::setting("lease", check::time_limit(lease));
         self.with(|settings| settings.lease = lease)
     }
 
@@ -123,7 +123,7 @@ impl<T> DeduplicationLayer<T> {
     /// If `timeout` is zero.
     #[track_caller]
     pub fn store_timeout(self, timeout: Duration) -> Self {
-        let timeout = checked("store_timeout", timeout);
+        let timeout = check::setting("store_timeout", check::time_limit(timeout));
         self.with(|settings| settings.store_timeout = timeout)
     }
 
@@ -142,12 +142,6 @@ impl<T> DeduplicationLayer<T> {
         change(Arc::make_mut(&mut self.settings));
         self
     }
-}
-
-#[track_caller]
-fn checked(setting: &str, duration: Duration) -> Duration {
-    let checked = check::require(!duration.is_zero(), duration, "must be more than zero");
-    check::setting(setting, checked).min(clock::FOREVER)
 }
 
 impl<S: CloneService + Send, T> Layer<S> for DeduplicationLayer<T> {

@@ -186,7 +186,7 @@ impl Failover {
         } else {
             DEFAULT_REPLAY_CAP
         };
-        let limit = clock::earliest(deadline, Some(Instant::now() + COLLECT_TIME))?;
+        let limit = clock::within(deadline, Instant::now() + COLLECT_TIME);
         let collect = Limited::new(body.send().0, cap).collect();
         let mut bytes = timeout_at(limit, collect).await.ok()?.ok()?.to_bytes();
         rewrite(&mut bytes);

@@ -120,7 +120,7 @@ impl<M: Meter> Line<M> {
             return Ok(None);
         }
         let limit = clock::after(now, patience.max_wait);
-        let limit = deadline.map_or(limit, |deadline| deadline.min(limit));
+        let limit = clock::within(deadline, limit);
         let wait = state.meter.forecast(now, cost, state.waiting);
         let too_long = limit <= now || wait > limit - now || state.meter.is_closed(now);
         let time_to_decide = state.meter.time_to_decide();
@@ -141,7 +141,7 @@ impl<M: Meter> Line<M> {
             cost,
             limit,
             deadline,
-            give_up: deadline.map_or(give_up, |deadline| deadline.min(give_up)),
+            give_up: clock::within(deadline, give_up),
         }))
     }
 }

@@ -21,7 +21,6 @@ pub(super) use self::member::Member;
 pub(crate) use self::name::Name;
 pub(super) use self::pauses::{Pauses, Subject};
 use crate::check::{self, setting};
-use crate::clock;
 use crate::error::BoxError;
 
 /// What the processes of a fleet share. Each call is atomic and goes by the ledger's own clock.
@@ -110,8 +109,7 @@ impl Fleet {
     /// If `timeout` is zero.
     #[track_caller]
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        let checked = check::require(!timeout.is_zero(), timeout, "must be more than zero");
-        self.timeout = setting("timeout", checked).min(clock::FOREVER);
+        self.timeout = setting("timeout", check::time_limit(timeout));
         self
     }
 
