@@ -39,31 +39,12 @@ impl Report {
         text().filter(|label| *label == LABEL)?;
         Some(Self {
             attempts: text()?.parse().ok()?,
-            stop: named(text()?)?,
+            stop: StopReason::named(text()?)?,
             processed: text()?.parse().ok()?,
             processed_earlier: text()?.parse().ok()?,
             key: fields.next().and_then(secret),
         })
     }
-}
-
-fn named(name: &str) -> Option<StopReason> {
-    use StopReason::*;
-    [
-        Succeeded,
-        NotRetryable,
-        NotSafeToRepeat,
-        BodyNotReplayable,
-        RetriesExhausted,
-        BudgetExhausted,
-        DelayTooLong,
-        Deadline,
-        Refused,
-        RetryDisabled,
-        FellBack,
-    ]
-    .into_iter()
-    .find(|reason| reason.as_str() == name)
 }
 
 fn secret(key: &[u8]) -> Option<HeaderValue> {

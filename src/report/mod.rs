@@ -3,12 +3,14 @@
 mod key;
 #[cfg(feature = "tonic")]
 pub(crate) mod metadata;
+mod stop;
 
 use std::fmt;
 
 use http::{HeaderValue, Response};
 
 pub(crate) use key::Key;
+pub use stop::StopReason;
 
 /// The account of one call: its attempts, why they stopped, and what the server may have done.
 ///
@@ -70,59 +72,6 @@ impl fmt::Debug for Report {
             .field("may_have_been_processed", &self.processed)
             .field("keyed", &self.key.is_some())
             .finish()
-    }
-}
-
-/// Why a call made no further attempt.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum StopReason {
-    /// The last attempt succeeded.
-    Succeeded,
-    /// The classifier expects another try to end the same way.
-    NotRetryable,
-    /// The server may have acted, and nothing makes a repeat safe.
-    NotSafeToRepeat,
-    /// The request body outgrew the replay cap, or its source failed.
-    BodyNotReplayable,
-    /// Every allowed retry was made.
-    RetriesExhausted,
-    /// The dependency's retry budget is spent.
-    BudgetExhausted,
-    /// The server asked for a longer wait than is allowed.
-    DelayTooLong,
-    /// Another attempt could not start before the deadline.
-    Deadline,
-    /// An open circuit or a limiter refused the next attempt.
-    Refused,
-    /// The request said never to retry, or the stack has no retry layer.
-    RetryDisabled,
-    /// The call failed, and the fallback function supplied this response.
-    FellBack,
-}
-
-impl StopReason {
-    /// A short `snake_case` name, as used in events and metrics.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Succeeded => "succeeded",
-            Self::NotRetryable => "not_retryable",
-            Self::NotSafeToRepeat => "not_safe_to_repeat",
-            Self::BodyNotReplayable => "body_not_replayable",
-            Self::RetriesExhausted => "retries_exhausted",
-            Self::BudgetExhausted => "budget_exhausted",
-            Self::DelayTooLong => "delay_too_long",
-            Self::Deadline => "deadline",
-            Self::Refused => "refused",
-            Self::RetryDisabled => "retry_disabled",
-            Self::FellBack => "fell_back",
-        }
-    }
-}
-
-impl fmt::Display for StopReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
     }
 }
 
