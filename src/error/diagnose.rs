@@ -1,18 +1,18 @@
-//! Reads the error chains of hyper, h2, io, tonic and reqwest.
+//! Finds the fault in a client's chain of errors.
 
 use std::error::Error as StdError;
 use std::io;
 
-use super::{BoxError, Error, Fault, Phase};
+use super::{BoxError, Error, Fault, Phase, reqwest, tonic};
 
-type Link<'a> = &'a (dyn StdError + 'static);
+pub(super) type Link<'a> = &'a (dyn StdError + 'static);
 
 /// Walks `error` and its sources, including the payloads that `io::Error::source` skips.
 pub(super) fn chain(error: Link<'_>) -> impl Iterator<Item = Link<'_>> {
     std::iter::successors(Some(error), |&error| {
         match as_io(error).and_then(io::Error::get_ref) {
             Some(payload) => Some(payload as Link<'_>),
-            None => inside_middleware(error).or_else(|| error.source()),
+            None => reqwest::inside_middleware(error).or_else(|| error.source()),
         }
     })
 }
@@ -22,7 +22,7 @@ pub(super) fn read(source: BoxError) -> Error {
     let fault = chain(top)
         .find_map(decisive)
         .unwrap_or_else(|| by_symptom(top));
-    let redirected = chain(top).any(may_follow_redirects);
+    let redirected = chain(top).any(reqwest::may_follow_redirects);
     let mut error = Error::new(fault);
     let processed = error.may_have_been_processed() || redirected;
     // A client with our layers inside it may wrap their error. Its report still says that the
@@ -63,7 +63,7 @@ fn decisive(link: Link<'_>) -> Option<Fault> {
             Fault::Interrupted
         });
     }
-    from_tonic(link)
+    tonic::decisive(link)
 }
 
 /// hyper resets a stream whose request body fails or is cancelled, and reports only the reset.
@@ -73,7 +73,7 @@ pub(super) fn own_reset(link: Link<'_>) -> Option<h2::Reason> {
         .reason()
 }
 
-fn while_connecting(cause: Link<'_>) -> Fault {
+pub(super) fn while_connecting(cause: Link<'_>) -> Fault {
     // rustls reports through `InvalidData`; other TLS libraries only through their text.
     let untrusted = |link: Link<'_>| {
         as_io(link).is_some_and(|error| error.kind() == io::ErrorKind::InvalidData)
@@ -113,64 +113,11 @@ fn symptom(link: Link<'_>) -> Option<Fault> {
             ConnectionReset | ConnectionAborted | NotConnected | BrokenPipe | UnexpectedEof
             | TimedOut | HostUnreachable | NetworkUnreachable | NetworkDown,
         ) => Some(Fault::Interrupted),
-        _ => from_reqwest(link),
+        _ => reqwest::symptom(link),
     }
 }
 
 fn as_io(link: Link<'_>) -> Option<&io::Error> {
     link.downcast_ref()
         .or_else(|| link.downcast_ref().and_then(h2::Error::get_io))
-}
-
-#[cfg(feature = "tonic")]
-fn from_tonic(link: Link<'_>) -> Option<Fault> {
-    if link.is::<tonic::ConnectError>() {
-        return Some(while_connecting(link));
-    }
-    link.is::<tonic::TimeoutExpired>()
-        .then_some(Fault::timed_out(Phase::Attempt))
-}
-
-#[cfg(not(feature = "tonic"))]
-fn from_tonic(_: Link<'_>) -> Option<Fault> {
-    None
-}
-
-#[cfg(feature = "reqwest")]
-fn from_reqwest(link: Link<'_>) -> Option<Fault> {
-    match link.downcast_ref::<reqwest::Error>()? {
-        error if error.is_timeout() => Some(Fault::timed_out(Phase::Attempt)),
-        error if error.is_builder() => Some(Fault::Unsupported),
-        _ => None,
-    }
-}
-
-#[cfg(not(feature = "reqwest"))]
-fn from_reqwest(_: Link<'_>) -> Option<Fault> {
-    None
-}
-
-/// reqwest-middleware's error is transparent, so its `source` skips the error that it holds.
-#[cfg(feature = "reqwest")]
-fn inside_middleware(link: Link<'_>) -> Option<Link<'_>> {
-    Some(match link.downcast_ref()? {
-        reqwest_middleware::Error::Middleware(error) => error.as_ref(),
-        reqwest_middleware::Error::Reqwest(error) => error,
-    })
-}
-
-#[cfg(not(feature = "reqwest"))]
-fn inside_middleware(_: Link<'_>) -> Option<Link<'_>> {
-    None
-}
-
-/// reqwest's errors describe only the last hop; an earlier one may have been processed.
-#[cfg(feature = "reqwest")]
-fn may_follow_redirects(link: Link<'_>) -> bool {
-    link.is::<reqwest::Error>()
-}
-
-#[cfg(not(feature = "reqwest"))]
-fn may_follow_redirects(_: Link<'_>) -> bool {
-    false
 }

@@ -1,14 +1,21 @@
 //! The one error type of every layer.
 
+mod absent;
 mod diagnose;
 mod fault;
+#[cfg(feature = "reqwest")]
+mod reqwest;
 #[cfg(feature = "tonic")]
-mod status;
+mod tonic;
 
 use std::error::Error as StdError;
 use std::fmt;
 use std::time::Duration;
 
+#[cfg(not(feature = "reqwest"))]
+use absent::reqwest;
+#[cfg(not(feature = "tonic"))]
+use absent::tonic;
 pub(crate) use fault::Fault;
 pub use fault::{ErrorKind, Phase};
 
@@ -74,10 +81,7 @@ impl Error {
 
     /// Makes tonic report this error with a fitting status code.
     pub(crate) fn for_grpc(self) -> Self {
-        #[cfg(feature = "tonic")]
-        return status::attach(self);
-        #[cfg(not(feature = "tonic"))]
-        self
+        tonic::attach_status(self)
     }
 
     /// Whether the stream was reset from this end, because its request body failed.

@@ -1,13 +1,23 @@
-//! tonic takes the code that its caller sees from the first `Status` among an error's sources.
+//! What tonic's errors say, and the status that tonic makes of ours.
 
 use std::error::Error as _;
 use std::sync::Arc;
 
 use tonic::{Code, Status};
 
-use super::{Error, ErrorKind, Fault};
+use super::diagnose::{Link, while_connecting};
+use super::{Error, ErrorKind, Fault, Phase};
 
-pub(super) fn attach(mut error: Error) -> Error {
+pub(super) fn decisive(link: Link<'_>) -> Option<Fault> {
+    if link.is::<tonic::ConnectError>() {
+        return Some(while_connecting(link));
+    }
+    link.is::<tonic::TimeoutExpired>()
+        .then_some(Fault::timed_out(Phase::Attempt))
+}
+
+/// tonic takes the code that its caller sees from the first `Status` among an error's sources.
+pub(super) fn attach_status(mut error: Error) -> Error {
     // A status with no cause is somebody's deliberate answer; the others are tonic's guesses.
     let given = error
         .0
