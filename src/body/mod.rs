@@ -3,17 +3,17 @@
 mod boxed;
 mod read_ahead;
 mod replay;
+mod replayable;
 mod response;
 mod retyped;
 mod tape;
-#[cfg(test)]
-mod tape_tests;
 mod timer;
 mod upload;
 
 pub use boxed::Body;
 pub(crate) use read_ahead::ReadAhead;
-pub use replay::{Replay, ReplayBody};
+pub use replay::Replay;
+pub use replayable::ReplayBody;
 pub use response::ResponseBody;
 pub(crate) use response::{BodyEnd, BodyWatcher};
 pub(crate) use upload::{Progress, Upload};

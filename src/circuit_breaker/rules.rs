@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use super::window::Span;
+use super::window::{Span, Totals};
 
 /// The settings of a circuit.
 #[derive(Clone, Debug)]
@@ -24,15 +24,41 @@ impl Rules {
     /// hide, is practically never cut off.
     const DEFAULT_FAILURE_RATE: f64 = 0.8;
 
+    /// The rule that `streak` failures in a row or the window's `totals` break, if any.
+    pub(super) fn reason_to_open(&self, streak: u32, totals: Totals) -> Option<&'static str> {
+        let reaches = |count: u64, rate: f64| {
+            totals.calls >= self.minimum_calls().into()
+                && count as f64 / totals.calls as f64 >= rate
+        };
+        if self
+            .consecutive_failures
+            .is_some_and(|limit| streak >= limit)
+        {
+            Some("consecutive_failures")
+        } else if self
+            .failure_rate()
+            .is_some_and(|rate| reaches(totals.failed, rate))
+        {
+            Some("failure_rate")
+        } else if self
+            .slow_calls
+            .is_some_and(|(_, rate)| reaches(totals.slow, rate))
+        {
+            Some("slow_calls")
+        } else {
+            None
+        }
+    }
+
     /// The default applies only until the user names a rule for failures.
-    pub(super) fn failure_rate(&self) -> Option<f64> {
+    fn failure_rate(&self) -> Option<f64> {
         self.failure_rate.or(self
             .consecutive_failures
             .is_none()
             .then_some(Self::DEFAULT_FAILURE_RATE))
     }
 
-    pub(super) fn minimum_calls(&self) -> u32 {
+    fn minimum_calls(&self) -> u32 {
         match self.window {
             Span::Calls(size) => self.minimum_calls.min(size),
             Span::Time(_) => self.minimum_calls,

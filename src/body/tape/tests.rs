@@ -11,8 +11,8 @@ use http_body::{Body as _, Frame, SizeHint};
 use parking_lot::Mutex;
 use proptest::prelude::*;
 
-use super::boxed::Body;
-use super::tape::{Cursor, Tape};
+use super::{Cursor, Tape};
+use crate::body::Body;
 
 #[derive(Clone, Debug, PartialEq)]
 enum Step {

@@ -1,5 +1,8 @@
 //! Records a streamed request body while it is sent, so that later attempts can send it again.
 
+#[cfg(test)]
+mod tests;
+
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};

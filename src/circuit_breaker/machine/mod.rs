@@ -1,14 +1,18 @@
 //! One circuit's state machine.
 
+mod summary;
+#[cfg(test)]
+mod tests;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+pub(super) use self::summary::Summary;
 use super::rules::Rules;
 use super::window::{Totals, Window};
 use crate::classify::Health;
-use crate::state::Summarize;
 use crate::telemetry::CircuitState;
 use crate::{clock, jitter};
 
@@ -25,7 +29,7 @@ pub(super) struct Transition {
 }
 
 #[derive(Debug)]
-enum Phase {
+enum State {
     Closed {
         ticket: Ticket,
         window: Window,
@@ -51,7 +55,7 @@ struct Probe {
 #[derive(Debug)]
 pub(super) struct Machine {
     rules: Arc<Rules>,
-    phase: Phase,
+    state: State,
     tickets: u64,
     /// Times opened since it was last closed.
     openings: u32,
@@ -61,14 +65,14 @@ pub(super) struct Machine {
 
 impl Machine {
     pub(super) fn new(rules: Arc<Rules>, forced_open: bool) -> Self {
-        let phase = if forced_open {
-            Phase::Open { until: None }
+        let state = if forced_open {
+            State::Open { until: None }
         } else {
             closed(&rules, Ticket(1))
         };
         Self {
             rules,
-            phase,
+            state,
             tickets: 1,
             openings: 0,
             transitions: Vec::new(),
@@ -76,20 +80,20 @@ impl Machine {
     }
 
     pub(super) fn state(&self) -> CircuitState {
-        match self.phase {
-            Phase::Closed { .. } => CircuitState::Closed,
-            Phase::Open { .. } => CircuitState::Open,
-            Phase::HalfOpen { .. } => CircuitState::HalfOpen,
+        match self.state {
+            State::Closed { .. } => CircuitState::Closed,
+            State::Open { .. } => CircuitState::Open,
+            State::HalfOpen { .. } => CircuitState::HalfOpen,
         }
     }
 
     /// Makes the changes that time alone brings.
     pub(super) fn advance(&mut self, now: Instant) {
-        match &mut self.phase {
-            Phase::Open { until: Some(until) } if *until <= now => {
+        match &mut self.state {
+            State::Open { until: Some(until) } if *until <= now => {
                 let first_ticket = Ticket(self.tickets + 1);
                 self.enter(
-                    Phase::HalfOpen {
+                    State::HalfOpen {
                         first_ticket,
                         running: Vec::new(),
                         passed: Vec::new(),
@@ -97,7 +101,7 @@ impl Machine {
                     "open_period_ended",
                 );
             }
-            Phase::HalfOpen { running, .. } => {
+            State::HalfOpen { running, .. } => {
                 // A hung probe frees its slot, and a stream that has lasted this long has passed.
                 let expired = running.extract_if(.., |probe| probe.expires <= now);
                 let streaming: Vec<_> = expired.filter(|probe| probe.answered).collect();
@@ -112,10 +116,10 @@ impl Machine {
     /// Admits a call, or says when to come back if that is known.
     pub(super) fn admit(&mut self, now: Instant) -> Result<Ticket, Option<Duration>> {
         self.advance(now);
-        match &mut self.phase {
-            Phase::Closed { ticket, .. } => Ok(*ticket),
-            Phase::Open { until } => Err(until.map(|until| until - now)),
-            Phase::HalfOpen { running, .. } if running.len() < self.rules.probes as usize => {
+        match &mut self.state {
+            State::Closed { ticket, .. } => Ok(*ticket),
+            State::Open { until } => Err(until.map(|until| until - now)),
+            State::HalfOpen { running, .. } if running.len() < self.rules.probes as usize => {
                 self.tickets += 1;
                 let ticket = Ticket(self.tickets);
                 running.push(Probe {
@@ -125,7 +129,7 @@ impl Machine {
                 });
                 Ok(ticket)
             }
-            Phase::HalfOpen { running, .. } => Err(running
+            State::HalfOpen { running, .. } => Err(running
                 .first()
                 .map(|oldest| (oldest.expires - now).min(self.rules.open_period.0))),
         }
@@ -133,11 +137,11 @@ impl Machine {
 
     /// Notes a good head whose body is still to come.
     pub(super) fn answered(&mut self, ticket: Ticket, now: Instant) {
-        let Phase::HalfOpen {
+        let State::HalfOpen {
             first_ticket,
             running,
             ..
-        } = &mut self.phase
+        } = &mut self.state
         else {
             return;
         };
@@ -165,19 +169,19 @@ impl Machine {
     ) {
         let failed = health == Health::Failure;
         let counts = failed || health == Health::Success;
-        match &mut self.phase {
-            Phase::Closed {
+        match &mut self.state {
+            State::Closed {
                 ticket: current,
                 window,
                 streak,
             } if counts && ticket == *current => {
                 *streak = if failed { streak.saturating_add(1) } else { 0 };
                 let totals = window.record(Totals::one(failed, slow), &now);
-                if let Some(reason) = trips(&self.rules, *streak, totals) {
+                if let Some(reason) = self.rules.reason_to_open(*streak, totals) {
                     self.open(now(), reason);
                 }
             }
-            Phase::HalfOpen {
+            State::HalfOpen {
                 first_ticket,
                 running,
                 ..
@@ -194,7 +198,7 @@ impl Machine {
     }
 
     pub(super) fn force_open(&mut self) {
-        self.enter(Phase::Open { until: None }, "forced");
+        self.enter(State::Open { until: None }, "forced");
     }
 
     pub(super) fn close(&mut self, reason: &'static str) {
@@ -204,7 +208,7 @@ impl Machine {
     }
 
     fn probe_succeeded(&mut self, ticket: Ticket) {
-        if let Phase::HalfOpen { passed, .. } = &mut self.phase
+        if let State::HalfOpen { passed, .. } = &mut self.state
             && !passed.contains(&ticket)
         {
             passed.push(ticket);
@@ -224,16 +228,16 @@ impl Machine {
         }
         self.openings = self.openings.saturating_add(1);
         self.enter(
-            Phase::Open {
+            State::Open {
                 until: Some(clock::after(now, period)),
             },
             reason,
         );
     }
 
-    fn enter(&mut self, phase: Phase, reason: &'static str) {
+    fn enter(&mut self, state: State, reason: &'static str) {
         let from = self.state();
-        self.phase = phase;
+        self.state = state;
         if from != self.state() {
             self.transitions.push(Transition {
                 from,
@@ -244,75 +248,10 @@ impl Machine {
     }
 }
 
-fn closed(rules: &Rules, ticket: Ticket) -> Phase {
-    Phase::Closed {
+fn closed(rules: &Rules, ticket: Ticket) -> State {
+    State::Closed {
         ticket,
         window: Window::new(rules.window),
         streak: 0,
     }
 }
-
-fn trips(rules: &Rules, streak: u32, totals: Totals) -> Option<&'static str> {
-    let reaches = |count: u64, rate: f64| {
-        totals.calls >= rules.minimum_calls().into() && count as f64 / totals.calls as f64 >= rate
-    };
-    if rules
-        .consecutive_failures
-        .is_some_and(|limit| streak >= limit)
-    {
-        Some("consecutive_failures")
-    } else if rules
-        .failure_rate()
-        .is_some_and(|rate| reaches(totals.failed, rate))
-    {
-        Some("failure_rate")
-    } else if rules
-        .slow_calls
-        .is_some_and(|(_, rate)| reaches(totals.slow, rate))
-    {
-        Some("slow_calls")
-    } else {
-        None
-    }
-}
-
-/// What healthy calls need to know without taking the lock.
-#[derive(Clone, Copy)]
-pub(super) struct Summary(pub(super) u64);
-
-impl Summary {
-    const CLEAN: u64 = 1;
-    const SATURATED: u64 = 2;
-
-    /// The ticket that any call gets, if the circuit is closed.
-    #[inline]
-    pub(super) fn closed_ticket(self) -> Option<Ticket> {
-        (self.0 != 0).then_some(Ticket(self.0 >> 2))
-    }
-
-    pub(super) fn is_clean(self) -> bool {
-        self.0 & Self::CLEAN != 0
-    }
-
-    /// Whether recording a success would change nothing.
-    #[inline]
-    pub(super) fn ignores_successes(self) -> bool {
-        self.0 & Self::SATURATED != 0
-    }
-}
-
-impl Summarize for Machine {
-    fn summary(&self) -> u64 {
-        let Phase::Closed { ticket, window, .. } = &self.phase else {
-            return 0;
-        };
-        let flag = |set, flag| if set { flag } else { 0 };
-        ticket.0 << 2
-            | flag(window.is_clean(), Summary::CLEAN)
-            | flag(window.is_saturated_with_successes(), Summary::SATURATED)
-    }
-}
-
-#[cfg(test)]
-#[path = "machine_tests.rs"]
-mod tests;

@@ -1,6 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::state::Summarize;
 
 #[derive(Clone, Debug)]
 enum Step {
