@@ -7,6 +7,7 @@ mod budget;
 mod check;
 pub mod classify;
 mod clock;
+mod credential;
 mod dependency;
 mod error;
 mod grpc;

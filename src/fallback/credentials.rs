@@ -3,6 +3,8 @@
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderName};
 
+use crate::credential::may_be_secret;
+
 /// Any header can hold a credential, so only those known to hold none are kept.
 const HARMLESS: [&str; 12] = [
     "cache-control",
@@ -21,25 +23,6 @@ const HARMLESS: [&str; 12] = [
 const HARMLESS_PREFIXES: [&str; 3] = ["accept-", "if-", "grpc-"];
 const HARMLESS_SUFFIXES: [&str; 3] = ["idempotency-key", "idempotency", "request-id"];
 
-/// The query says what is being asked for, so there only the known credentials are dropped. These
-/// are their names in lower case, without `-` and `_`.
-const SECRET_PARAMETERS: [&str; 6] = ["auth", "authorization", "jwt", "key", "sig", "token"];
-const SECRET_SUFFIXES: [&str; 13] = [
-    "accesskey",
-    "accesskeyid",
-    "accesstoken",
-    "apikey",
-    "apitoken",
-    "authtoken",
-    "credential",
-    "password",
-    "secret",
-    "securitytoken",
-    "sessiontoken",
-    "signature",
-    "subscriptionkey",
-];
-
 pub(super) fn harmless_headers(headers: &HeaderMap, also: &[HeaderName]) -> HeaderMap {
     let harmless = |name: &str| {
         HARMLESS.contains(&name)
@@ -57,17 +40,9 @@ pub(super) fn harmless_headers(headers: &HeaderMap, also: &[HeaderName]) -> Head
         .collect()
 }
 
+/// The query says what is being asked for, so there only the known secrets are dropped.
 pub(super) fn without_secret_parameters(target: &PathAndQuery) -> String {
-    let secret = |pair: &&str| {
-        let name = pair
-            .split('=')
-            .next()
-            .unwrap_or_default()
-            .replace(['-', '_'], "")
-            .to_ascii_lowercase();
-        SECRET_PARAMETERS.contains(&name.as_str())
-            || SECRET_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
-    };
+    let secret = |pair: &&str| may_be_secret(pair.split('=').next().unwrap_or_default());
     let kept: Vec<_> = target
         .query()
         .into_iter()

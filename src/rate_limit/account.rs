@@ -9,35 +9,9 @@ use tokio::time::Instant;
 
 use super::fleet::Name;
 use super::lane::{Lane, Ticket};
+use crate::credential::{is_credential, may_be_credential};
 use crate::dependency::fingerprint;
 use crate::state::Evictable;
-
-/// How the names of headers and query parameters that hold a credential end.
-const CREDENTIAL_NAMES: [&str; 9] = [
-    "authorization",
-    "api-key",
-    "api_key",
-    "apikey",
-    "subscription-key",
-    "access-token",
-    "access_token",
-    "auth-token",
-    "private-token",
-];
-
-/// Every header of every request comes here, and the last letter rules most of them out.
-#[inline]
-fn may_be_credential(name: &[u8]) -> bool {
-    matches!(name, [.., b'n' | b'y'])
-}
-
-#[inline]
-fn is_credential(name: &[u8]) -> bool {
-    may_be_credential(name)
-        && CREDENTIAL_NAMES
-            .iter()
-            .any(|ending| name.ends_with(ending.as_bytes()))
-}
 
 /// A hash of the request's credentials, in whatever order they come.
 #[inline]
@@ -165,26 +139,5 @@ impl Account {
 impl Evictable for Account {
     fn is_at_rest(&self, now: Instant) -> bool {
         self.lanes().all(|lane| lane.is_at_rest(now))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_credentials_are_taken_for_credentials() {
-        assert!(
-            CREDENTIAL_NAMES
-                .into_iter()
-                .map(str::as_bytes)
-                .all(is_credential)
-        );
-        assert!(
-            !["idempotency-key", "x-csrf-token", "page_token"]
-                .into_iter()
-                .map(str::as_bytes)
-                .any(is_credential)
-        );
     }
 }

@@ -1,0 +1,86 @@
+//! The names under which requests carry credentials and other secrets.
+//!
+//! A credential says who is calling, and stays the same from one request to the next. Secrets also
+//! take in signatures, and names such as `key` that are not always a credential's.
+
+/// How the names of headers and query parameters that hold a credential end.
+const CREDENTIAL_NAMES: [&str; 9] = [
+    "authorization",
+    "api-key",
+    "api_key",
+    "apikey",
+    "subscription-key",
+    "access-token",
+    "access_token",
+    "auth-token",
+    "private-token",
+];
+
+/// Every header of every request comes here, and the last letter rules most of them out.
+#[inline]
+pub(crate) fn may_be_credential(name: &[u8]) -> bool {
+    matches!(name, [.., b'n' | b'y'])
+}
+
+#[inline]
+pub(crate) fn is_credential(name: &[u8]) -> bool {
+    may_be_credential(name)
+        && CREDENTIAL_NAMES
+            .iter()
+            .any(|ending| name.ends_with(ending.as_bytes()))
+}
+
+/// Further names of secrets, and how further names end, in lower case and without `-` and `_`.
+const SECRET_NAMES: [&str; 5] = ["auth", "jwt", "key", "sig", "token"];
+const SECRET_ENDINGS: [&str; 9] = [
+    "accesskey",
+    "accesskeyid",
+    "apitoken",
+    "credential",
+    "password",
+    "secret",
+    "securitytoken",
+    "sessiontoken",
+    "signature",
+];
+
+pub(crate) fn may_be_secret(name: &str) -> bool {
+    let bare = |name: &str| name.replace(['-', '_'], "").to_ascii_lowercase();
+    let name = bare(name);
+    let mut endings = CREDENTIAL_NAMES.into_iter().chain(SECRET_ENDINGS);
+    SECRET_NAMES.contains(&name.as_str()) || endings.any(|ending| name.ends_with(&bare(ending)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_credentials_are_taken_for_credentials() {
+        assert!(
+            CREDENTIAL_NAMES
+                .into_iter()
+                .map(str::as_bytes)
+                .all(is_credential)
+        );
+        assert!(
+            !["idempotency-key", "x-csrf-token", "page_token"]
+                .into_iter()
+                .map(str::as_bytes)
+                .any(is_credential)
+        );
+    }
+
+    #[test]
+    fn every_credential_is_a_secret_however_it_is_spelt() {
+        for name in CREDENTIAL_NAMES {
+            let shouted = format!("X_{}", name.replace('-', "_").to_uppercase());
+            assert!(may_be_secret(name) && may_be_secret(&shouted), "{name}");
+        }
+        assert!(
+            !["page_token", "sort_key", "author"]
+                .into_iter()
+                .any(may_be_secret)
+        );
+    }
+}
