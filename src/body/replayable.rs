@@ -6,7 +6,7 @@ use http_body_util::{BodyExt, Empty, Full};
 
 use super::boxed::Body;
 use super::replay::Replay;
-use super::retyped::{Packed, Restored};
+use super::retyped::{AnyError, Restored};
 
 /// A request body that the layers can send again and time while it uploads.
 ///
@@ -96,7 +96,7 @@ impl<E: Send + 'static> ReplayBody for BoxBody<Bytes, E> {
     type Sent = Self;
 
     fn into_replay(self) -> Replay<Self> {
-        Replay::streamed(Body::new(self.map_err(Packed::new)), |body| {
+        Replay::streamed(Body::new(self.map_err(AnyError::new)), |body| {
             Restored::new(body).boxed()
         })
     }
@@ -106,7 +106,7 @@ impl<E: Send + 'static> ReplayBody for UnsyncBoxBody<Bytes, E> {
     type Sent = Self;
 
     fn into_replay(self) -> Replay<Self> {
-        Replay::streamed(Body::new(self.map_err(Packed::new)), |body| {
+        Replay::streamed(Body::new(self.map_err(AnyError::new)), |body| {
             Restored::new(body).boxed_unsync()
         })
     }

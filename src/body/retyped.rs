@@ -52,27 +52,27 @@ where
 }
 
 /// An error of any type, packed for [`Restored`] to unpack.
-pub(super) struct Packed<E>(Mutex<E>);
+pub(super) struct AnyError<E>(Mutex<E>);
 
-impl<E> Packed<E> {
+impl<E> AnyError<E> {
     pub(super) fn new(error: E) -> Self {
         Self(Mutex::new(error))
     }
 }
 
-impl<E> fmt::Display for Packed<E> {
+impl<E> fmt::Display for AnyError<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(std::any::type_name::<E>())
     }
 }
 
-impl<E> fmt::Debug for Packed<E> {
+impl<E> fmt::Debug for AnyError<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }
 }
 
-impl<E> std::error::Error for Packed<E> {}
+impl<E> std::error::Error for AnyError<E> {}
 
 /// A body that fails with `E` again.
 pub(super) struct Restored<B, E>(B, PhantomData<fn() -> E>);
@@ -112,7 +112,7 @@ fn unpack<E: 'static>(error: Error) -> Option<E> {
         return Some(
             error
                 .into_source()?
-                .downcast::<Packed<E>>()
+                .downcast::<AnyError<E>>()
                 .ok()?
                 .0
                 .into_inner(),

@@ -40,11 +40,11 @@ const NAME: &str = "inbound";
 /// to the whole adapter.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct InboundLayer(pub(super) Arc<Parts>);
+pub struct InboundLayer(pub(super) Arc<Settings>);
 
 /// Behind an `Arc`, because axum may call `layer()` for every request.
 #[derive(Clone, Debug)]
-pub(super) struct Parts {
+pub(super) struct Settings {
     pub(super) timeout: Option<TimeoutLayer>,
     pub(super) deadline: Option<Duration>,
     pub(super) rate_limit: Option<RateLimitLayer>,
@@ -56,7 +56,7 @@ pub(super) struct Parts {
 impl InboundLayer {
     /// Sets no limit, and only obeys and hands on a gRPC client's deadline.
     pub fn new() -> Self {
-        Self(Arc::new(Parts {
+        Self(Arc::new(Settings {
             timeout: None,
             deadline: None,
             rate_limit: None,
@@ -74,7 +74,7 @@ impl InboundLayer {
     /// The handler finds the [`Deadline`](crate::Deadline) in the request's extensions, and can
     /// pass it to its own calls. A client's `grpc-timeout` can shorten it, and never lengthen it.
     pub fn deadline(mut self, limit: Duration) -> Self {
-        self.parts().deadline = Some(limit);
+        self.settings().deadline = Some(limit);
         self
     }
 
@@ -82,7 +82,7 @@ impl InboundLayer {
     ///
     /// The layer's attempt limit is the time that the handler has for the response head.
     pub fn timeout(mut self, layer: TimeoutLayer) -> Self {
-        self.parts().timeout = Some(layer);
+        self.settings().timeout = Some(layer);
         self
     }
 
@@ -94,7 +94,7 @@ impl InboundLayer {
             layer = layer.fail_fast();
         }
         self.absorb(&mut layer.shared);
-        self.parts().rate_limit = Some(layer);
+        self.settings().rate_limit = Some(layer);
         self
     }
 
@@ -105,7 +105,7 @@ impl InboundLayer {
             layer = layer.fail_fast();
         }
         self.absorb(&mut layer.shared);
-        self.parts().concurrency_limit = Some(layer);
+        self.settings().concurrency_limit = Some(layer);
         self
     }
 
@@ -116,7 +116,7 @@ impl InboundLayer {
     pub fn circuit_breaker(mut self, mut layer: CircuitBreakerLayer) -> Self {
         layer.breaker.judges_bodies = false;
         self.absorb(&mut layer.shared);
-        self.parts().breaker = Some(layer);
+        self.settings().breaker = Some(layer);
         self
     }
 
@@ -127,10 +127,10 @@ impl InboundLayer {
                 name_of(head).or_else(|| Some(NAME.to_owned()))
             }));
         }
-        self.parts().shared.absorb(other);
+        self.settings().shared.absorb(other);
     }
 
-    fn parts(&mut self) -> &mut Parts {
+    fn settings(&mut self) -> &mut Settings {
         Arc::make_mut(&mut self.0)
     }
 }

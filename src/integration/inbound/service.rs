@@ -10,7 +10,7 @@ use tower_service::Service;
 
 use super::answer;
 use super::blame::Blame;
-use super::layer::{InboundLayer, Parts};
+use super::layer::{InboundLayer, Settings};
 use crate::body::{ReplayBody, ResponseBody, Upload};
 use crate::dependency::ServiceId;
 use crate::error::BoxError;
@@ -65,7 +65,7 @@ where
         let mut request = Outbound::new(Request::from_parts(head, body.into_replay()));
         Box::pin(async move {
             let arrival = Arrival {
-                parts: layer.0,
+                settings: layer.0,
                 upload,
             };
             let result = arrival
@@ -93,13 +93,13 @@ impl<S> fmt::Debug for Inbound<S> {
 
 /// The adapter's pipeline for one request.
 struct Arrival {
-    parts: Arc<Parts>,
+    settings: Arc<Settings>,
     upload: Option<Upload>,
 }
 
 impl Pipeline for Arrival {
     fn shared(&self) -> &Shared {
-        &self.parts.shared
+        &self.settings.shared
     }
 
     async fn serve<B: Send + 'static, S: Inner<B>>(
@@ -108,11 +108,11 @@ impl Pipeline for Arrival {
         request: &mut Outbound<B>,
         inner: &mut S,
     ) -> Outcome<S::Body> {
-        let parts = &*self.parts;
+        let settings = &*self.settings;
         let clients_deadline = call.deadline;
-        set_limits(parts, call, request);
-        let breaker = parts.breaker.as_ref().map(|layer| &layer.breaker);
-        let slots = parts
+        set_limits(settings, call, request);
+        let breaker = settings.breaker.as_ref().map(|layer| &layer.breaker);
+        let slots = settings
             .concurrency_limit
             .as_ref()
             .map(|layer| &layer.bulkhead);
@@ -123,9 +123,9 @@ impl Pipeline for Arrival {
                 || breaker.is_some_and(|breaker| breaker.counts_slow_calls()),
         };
         // Only the rates that the user set: pacing would let a handler's 429 slow every client.
-        let rates = parts.rate_limit.as_ref().map(|layer| &layer.ceiling);
+        let rates = settings.rate_limit.as_ref().map(|layer| &layer.ceiling);
         // Innermost first.
-        let next = Upstream::new(inner, &parts.shared.classifier);
+        let next = Upstream::new(inner, &settings.shared.classifier);
         let next = Then(&blame, next);
         let next = Then(&slots, next);
         let next = Then(&rates, next);
@@ -133,8 +133,8 @@ impl Pipeline for Arrival {
     }
 }
 
-fn set_limits<B>(parts: &Parts, call: &mut Call<'_>, request: &mut Outbound<B>) {
-    if let Some(timeout) = &parts.timeout {
+fn set_limits<B>(settings: &Settings, call: &mut Call<'_>, request: &mut Outbound<B>) {
+    if let Some(timeout) = &settings.timeout {
         timeout.prepare(call, request.policy());
         // Any client can claim to speak gRPC, so that must not lift the limits on its request.
         if call.asked.grpc && request.policy().is_none() {
@@ -144,7 +144,7 @@ fn set_limits<B>(parts: &Parts, call: &mut Call<'_>, request: &mut Outbound<B>) 
             };
         }
     }
-    let own = parts
+    let own = settings
         .deadline
         .map(|limit| clock::after(call.started, limit));
     call.deadline = clock::earliest(call.deadline, own);

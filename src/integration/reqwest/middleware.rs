@@ -19,7 +19,7 @@ use crate::error::{BoxError, Error};
 use crate::pipeline::{HonouredKey, Outbound, Pipeline};
 use crate::policy::{Deadline, RequestPolicy};
 
-macro_rules! middleware {
+macro_rules! impl_middleware {
     ($($layer:ident),*) => {$(
         #[async_trait::async_trait]
         impl Middleware for crate::$layer {
@@ -35,7 +35,7 @@ macro_rules! middleware {
     )*};
 }
 
-middleware!(
+impl_middleware!(
     ResilienceLayer,
     CircuitBreakerLayer,
     ConcurrencyLimitLayer,

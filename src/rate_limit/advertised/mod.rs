@@ -25,27 +25,27 @@ const UNSTATED_RESET: Duration = Duration::from_secs(1);
 
 type Format = Arc<dyn Fn(&HeaderMap) -> Option<Quota> + Send + Sync>;
 
-pub(crate) type Quotas = SmallVec<[Quota; 4]>;
+pub(super) type Quotas = SmallVec<[Quota; 4]>;
 
 /// The built-in formats and the user's.
 #[derive(Clone, Default)]
-pub(crate) struct Formats {
+pub(super) struct Formats {
     added: Vec<Format>,
 }
 
 impl Formats {
-    pub(crate) fn add(&mut self, format: Format) {
+    pub(super) fn add(&mut self, format: Format) {
         self.added.push(format);
     }
 
     /// Whether [`read`](Self::read) could find anything. This is all that most responses cost.
     #[inline]
-    pub(crate) fn may_apply(&self, headers: &HeaderMap) -> bool {
+    pub(super) fn may_apply(&self, headers: &HeaderMap) -> bool {
         !self.added.is_empty() || headers.keys().any(|name| family::is_member(name.as_str()))
     }
 
     /// `now` is the wall clock, which absolute times are measured from.
-    pub(crate) fn read(&self, headers: &HeaderMap, now: Timestamp) -> Quotas {
+    pub(super) fn read(&self, headers: &HeaderMap, now: Timestamp) -> Quotas {
         let mut quotas = Quotas::new();
         // A cache has replayed what was true for someone else, some time ago.
         if headers

@@ -1,7 +1,7 @@
-//! Sets a [`Rate`] when refusals mean "too fast", and not when they are strays.
+//! Sets a [`Pace`] when refusals mean "too fast", and not when they are strays.
 
 use super::Trip;
-use super::rate::{Rate, proof};
+use super::pace::{Pace, proof};
 use super::streak::Streak;
 
 /// How much of a refusal an accepted call makes up for. It takes more than one refusal in five to
@@ -19,7 +19,7 @@ const MEMORY: f64 = 150.0;
 
 #[derive(Debug, Default)]
 pub(super) struct Feedback {
-    rate: Option<Rate>,
+    rate: Option<Pace>,
     streak: Option<Streak>,
     /// The last time that a call was refused, or held back by the rate.
     last_needed: Option<f64>,
@@ -129,13 +129,13 @@ impl Feedback {
                 rate.end_round(trip, paused);
             }
         } else if self.suspicion >= self.proof_to_start(trip) {
-            self.rate = Some(Rate::new(self.recent, trip));
+            self.rate = Some(Pace::new(self.recent, trip));
         }
     }
 
     /// Counts the calls since the last refusal as accepted, though their answers may take minutes.
     fn forgive_calls_before(&mut self, refused: Trip) {
-        let near_quota = self.rate.as_ref().is_some_and(Rate::is_measured);
+        let near_quota = self.rate.as_ref().is_some_and(Pace::is_measured);
         let each = if near_quota {
             FORGIVEN_NEAR_QUOTA
         } else {

@@ -11,8 +11,8 @@
 mod allowance;
 mod countdown;
 mod feedback;
+mod pace;
 mod pause;
-mod rate;
 mod streak;
 #[cfg(test)]
 mod tests;
@@ -33,18 +33,18 @@ const MAX_QUOTAS: usize = 8;
 
 /// What came back for one attempt.
 #[derive(Debug)]
-pub(crate) struct Answer<'a> {
+pub(super) struct Answer<'a> {
     /// How many attempts were sent before this one.
-    pub(crate) sequence: u64,
+    pub(super) sequence: u64,
     /// How many have been sent since.
-    pub(crate) sent_since: u64,
-    pub(crate) sent_at: Instant,
+    pub(super) sent_since: u64,
+    pub(super) sent_at: Instant,
     /// How many attempts the same call made before this one.
-    pub(crate) retries: u32,
-    pub(crate) throttled: bool,
+    pub(super) retries: u32,
+    pub(super) throttled: bool,
     /// The delay that a throttling server named.
-    pub(crate) delay: Option<Duration>,
-    pub(crate) quotas: &'a [Quota],
+    pub(super) delay: Option<Duration>,
+    pub(super) quotas: &'a [Quota],
 }
 
 /// An answered attempt, on the pacer's clock.
@@ -72,7 +72,7 @@ impl Trip {
 
 /// What is known about one quota: one credential at one dependency.
 #[derive(Debug)]
-pub(crate) struct Pacer {
+pub(super) struct Pacer {
     epoch: Instant,
     pause: Pause,
     allowances: Vec<Allowance>,
@@ -84,7 +84,7 @@ pub(crate) struct Pacer {
 
 impl Pacer {
     /// Calls have been counted since `epoch`. `last_accepted` is for those that bypassed the pacer.
-    pub(crate) fn new(epoch: Instant, last_accepted: Option<Instant>) -> Self {
+    pub(super) fn new(epoch: Instant, last_accepted: Option<Instant>) -> Self {
         Self {
             epoch,
             pause: Pause::default(),
@@ -97,7 +97,7 @@ impl Pacer {
     }
 
     /// Lets one call go, or says when to ask again.
-    pub(crate) fn take(&mut self, now: Instant) -> Result<(), Duration> {
+    pub(super) fn take(&mut self, now: Instant) -> Result<(), Duration> {
         let now = self.clock(now);
         self.forget_stale(now);
         let wait = self.wait(now, 0.0);
@@ -114,7 +114,7 @@ impl Pacer {
     }
 
     /// Whether a call that was let go at `admitted`, and has waited elsewhere since, may still go.
-    pub(crate) fn confirm(&mut self, admitted: Instant, now: Instant) -> bool {
+    pub(super) fn confirm(&mut self, admitted: Instant, now: Instant) -> bool {
         let is_news = |at: Option<f64>| at.is_some_and(|at| at >= self.clock(admitted));
         if is_news(self.last_throttled) {
             return self.take(now).is_ok();
@@ -137,19 +137,19 @@ impl Pacer {
     }
 
     /// Obeys a delay that was named in the answer to a call on another quota.
-    pub(crate) fn pause(&mut self, now: Instant, delay: Duration) {
+    pub(super) fn pause(&mut self, now: Instant, delay: Duration) {
         let now = self.clock(now);
         self.last_throttled = Some(now);
         self.pause.extend(now, delay.as_secs_f64());
     }
 
     /// The least that a call behind `queued` others can expect to wait.
-    pub(crate) fn forecast(&self, now: Instant, queued: usize) -> Duration {
+    pub(super) fn forecast(&self, now: Instant, queued: usize) -> Duration {
         duration(self.wait(self.clock(now), queued as f64))
     }
 
     /// The time that the server named, while that is too far off for calls to wait.
-    pub(crate) fn closed_for(&self, now: Instant) -> Option<Duration> {
+    pub(super) fn closed_for(&self, now: Instant) -> Option<Duration> {
         let now = self.clock(now);
         let spent = self.allowances.iter().filter_map(|a| a.closed_for(now));
         let longest = spent.chain(self.pause.closed_for(now)).reduce(f64::max);
@@ -157,20 +157,20 @@ impl Pacer {
     }
 
     /// Whether the server is letting calls through, so that a throttled one will get its turn.
-    pub(crate) fn is_making_progress(&self, now: Instant) -> bool {
+    pub(super) fn is_making_progress(&self, now: Instant) -> bool {
         self.last_accepted
             .is_some_and(|at| self.clock(now) - at <= RECENT)
     }
 
     /// Whether there is nothing left to remember, so that calls can bypass the pacer.
-    pub(crate) fn is_idle(&self, now: Instant) -> bool {
+    pub(super) fn is_idle(&self, now: Instant) -> bool {
         let now = self.clock(now);
         self.allowances.iter().all(|a| a.is_stale(now))
             && self.pause.is_over(now)
             && self.feedback.is_stale(now)
     }
 
-    pub(crate) fn record(&mut self, now: Instant, answer: &Answer<'_>) {
+    pub(super) fn record(&mut self, now: Instant, answer: &Answer<'_>) {
         let latency = now.saturating_duration_since(answer.sent_at);
         let now = self.clock(now);
         let trip = Trip {

@@ -57,7 +57,7 @@ impl LastCheck {
     }
 
     fn subject(&self, account: &Arc<Account>, quota: (Name, Option<usize>)) -> Subject {
-        let (account, accounts) = (Arc::clone(account), Arc::clone(&self.shared));
+        let (account, accounts) = (Arc::clone(account), Arc::clone(&self.accounts));
         Subject {
             name: Name::of(quota),
             pause: Box::new(move |delay| {

@@ -42,7 +42,7 @@ pub(crate) struct LastCheck {
     pub(super) formats: Formats,
     pub(super) quota_by: Option<Arc<dyn KeyBy>>,
     pub(super) fleet: Option<Arc<Pauses>>,
-    shared: Arc<Accounts>,
+    accounts: Arc<Accounts>,
 }
 
 #[derive(Default)]
@@ -59,7 +59,7 @@ impl Pacing {
             formats: Formats::default(),
             quota_by: None,
             fleet: None,
-            shared: Arc::default(),
+            accounts: Arc::default(),
         };
         Self {
             patience,
@@ -70,7 +70,7 @@ impl Pacing {
     async fn wait_for_turn<R>(&self, call: &mut Call<'_>, head: &Parts) -> Option<Outcome<R>> {
         let account = self
             .last_check
-            .shared
+            .accounts
             .by_key
             .get(self.last_check.key(call, head))?;
         let line = account.lane(head.uri.path()).line_if_paced()?;
@@ -93,7 +93,7 @@ impl Stage for Pacing {
         next: &mut N,
     ) -> Outcome<N::Body> {
         loop {
-            if self.last_check.shared.any_paced.load(Ordering::Relaxed)
+            if self.last_check.accounts.any_paced.load(Ordering::Relaxed)
                 && self.last_check.enabled
                 && let Some(refusal) = Box::pin(self.wait_for_turn(call, request.head())).await
             {
@@ -139,8 +139,8 @@ impl LastCheck {
             call.emit(EventKind::Throttled { delay });
         }
         let quotas = self.formats.read(response.headers(), Timestamp::now());
-        if (throttled || !quotas.is_empty()) && !self.shared.any_paced.load(Ordering::Relaxed) {
-            self.shared.any_paced.store(true, Ordering::Relaxed);
+        if (throttled || !quotas.is_empty()) && !self.accounts.any_paced.load(Ordering::Relaxed) {
+            self.accounts.any_paced.store(true, Ordering::Relaxed);
         }
         let resource = github::resource(response.headers());
         let Some(ticket) = account.reassign(ticket, call.dependency.uri().path(), resource) else {
@@ -172,7 +172,7 @@ impl Stage for LastCheck {
         if !self.enabled {
             return next.send(call, request).await;
         }
-        let account = self.shared.by_key.get_or_insert(
+        let account = self.accounts.by_key.get_or_insert(
             self.key(call, request.head()),
             call.now,
             Account::default,

@@ -43,7 +43,7 @@ pub(super) fn proof(rate: f64) -> f64 {
 }
 
 #[derive(Debug)]
-pub(super) struct Rate {
+pub(super) struct Pace {
     per_second: f64,
     next: f64,
     last_sent: f64,
@@ -65,7 +65,7 @@ pub(super) struct Rate {
     server_paused: bool,
 }
 
-impl Rate {
+impl Pace {
     /// Starts with the quota spent by `trip`, after about `accepted` calls in the last second.
     pub(super) fn new(accepted: f64, trip: Trip) -> Self {
         let per_second = accepted.max(1.0);
