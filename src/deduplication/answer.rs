@@ -4,7 +4,7 @@ use bytes::{Buf, BufMut, Bytes};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header};
 
 use super::recording::Content;
-use crate::Body;
+use crate::body::Body;
 use crate::header::{SHOULD_RETRY, STRIPE_SHOULD_RETRY};
 
 const FORMAT_VERSION: u8 = 1;

@@ -1,12 +1,16 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
 
-use http::{HeaderName, request::Parts};
+use http::HeaderName;
+use http::request::Parts;
 use tokio::sync::Semaphore;
 use tower_layer::Layer;
 
 use super::{Deduplication, Key, MemoryStore, Store};
+use crate::check;
 use crate::header::IDEMPOTENCY_KEY;
-use crate::{CloneService, check};
+use crate::pipeline::CloneService;
 
 const MAX_WITHDRAWALS: usize = 4096;
 

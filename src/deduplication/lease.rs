@@ -1,12 +1,15 @@
 //! One request's dealings with the store: take the key, keep it, and say how it ended.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::{Either, select};
 use tokio::time::{sleep, timeout};
 
-use super::{Claim, Key, Record, State, Store, layer::Settings};
-use crate::BoxError;
+use super::layer::Settings;
+use super::{Claim, Key, Record, State, Store};
+use crate::error::BoxError;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);

@@ -1,14 +1,12 @@
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{Claim, Key, Record, Resolution, State, Store};
-use crate::BoxError;
+use crate::error::BoxError;
 
 const DEFAULT_CAPACITY: usize = 256 << 20;
 /// What a key takes besides its answer: a place in each tree, whose nodes are about two thirds full,

@@ -1,8 +1,10 @@
 use http::{HeaderName, HeaderValue, Response, StatusCode, header};
 
-use super::{Key, request::MAX_KEY_CHARS};
+use super::Key;
+use super::request::MAX_KEY_CHARS;
+use crate::body::Body;
 use crate::header::SHOULD_RETRY;
-use crate::{Body, DidNotAct};
+use crate::policy::DidNotAct;
 
 /// An answer of the layer's own, sent as `application/problem+json` (RFC 9457).
 #[derive(Debug)]

@@ -1,9 +1,7 @@
 //! Reads a response body for the store without holding up a stream to the first caller.
 
-use std::{
-    pin::Pin,
-    task::{Context, Poll, ready},
-};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures_util::stream;
@@ -12,7 +10,8 @@ use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use tokio::sync::mpsc;
 
-use crate::{Body, BoxError};
+use crate::body::Body;
+use crate::error::BoxError;
 
 /// A body that has been read to its end.
 pub(super) struct Content {

@@ -1,11 +1,15 @@
 //! What the layer needs from a request before the handler may run: its key and its fingerprint.
 
 use bytes::Bytes;
-use http::{Method, request::Parts};
+use http::Method;
+use http::request::Parts;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 
-use super::{Key, key, layer::Settings, problem::Problem, recording::Content};
-use crate::BoxError;
+use super::layer::Settings;
+use super::problem::Problem;
+use super::recording::Content;
+use super::{Key, key};
+use crate::error::BoxError;
 
 pub(super) const MAX_KEY_CHARS: usize = 255;
 

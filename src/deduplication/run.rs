@@ -1,6 +1,7 @@
 //! The life of a keyed request, in a task of its own so that a disconnect cannot cut it short.
 
-use std::{future::poll_fn, panic::AssertUnwindSafe};
+use std::future::poll_fn;
+use std::panic::AssertUnwindSafe;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -9,13 +10,13 @@ use http_body::Body as _;
 use tokio::sync::{mpsc, oneshot};
 use tower_service::Service;
 
-use super::{
-    Answer, Record, State, Store,
-    lease::{Lease, Outcome},
-    problem::Problem,
-    recording::{self, Piece, Recording},
-};
-use crate::{Body, BoxError, DidNotAct};
+use super::lease::{Lease, Outcome};
+use super::problem::Problem;
+use super::recording::{self, Piece, Recording};
+use super::{Answer, Record, State, Store};
+use crate::body::Body;
+use crate::error::BoxError;
+use crate::policy::DidNotAct;
 
 pub(super) type Reply<E> = Result<Response<Body>, E>;
 

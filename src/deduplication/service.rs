@@ -1,9 +1,7 @@
-use std::{
-    fmt,
-    future::poll_fn,
-    sync::Arc,
-    task::{Context, Poll},
-};
+use std::fmt;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -12,14 +10,12 @@ use tokio::sync::oneshot;
 use tower_service::Service;
 use tracing::Instrument;
 
-use super::{
-    DeduplicationLayer, MemoryStore, Store,
-    lease::Lease,
-    problem::Problem,
-    request,
-    run::{Reply, run},
-};
-use crate::{Body, BoxError};
+use super::lease::Lease;
+use super::problem::Problem;
+use super::run::{Reply, run};
+use super::{DeduplicationLayer, MemoryStore, Store, request};
+use crate::body::Body;
+use crate::error::BoxError;
 
 /// The service that [`DeduplicationLayer`] makes.
 ///

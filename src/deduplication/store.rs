@@ -1,7 +1,8 @@
-use std::{fmt, time::Duration};
+use std::fmt;
+use std::time::Duration;
 
 use super::{Answer, Key};
-use crate::BoxError;
+use crate::error::BoxError;
 
 /// Where keys and their answers are kept.
 ///

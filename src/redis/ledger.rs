@@ -5,8 +5,8 @@ use futures_util::future::BoxFuture;
 use redis::aio::ConnectionLike;
 
 use super::connection::{Connection, Script, key_name, millis};
-use crate::BoxError;
 use crate::check::{self, setting};
+use crate::error::BoxError;
 use crate::rate_limit::fleet::{Delivery, Fleet, Ledger, Name, Order, Pause};
 
 static BUCKET: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("bucket.lua")));

@@ -1,15 +1,12 @@
-use std::{
-    fmt,
-    sync::{Arc, LazyLock},
-};
+use std::fmt;
+use std::sync::{Arc, LazyLock};
 
-use redis::{FromRedisValue, InfoDict, ToRedisArgs, Value, aio::ConnectionLike};
+use redis::aio::ConnectionLike;
+use redis::{FromRedisValue, InfoDict, ToRedisArgs, Value};
 
 use super::connection::{Connection, Script, key_name, millis};
-use crate::{
-    BoxError,
-    deduplication::{Answer, Claim, Key, Record, Resolution, State, Store},
-};
+use crate::deduplication::{Answer, Claim, Key, Record, Resolution, State, Store};
+use crate::error::BoxError;
 
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("store.lua")));
 

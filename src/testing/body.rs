@@ -1,10 +1,8 @@
-use std::{
-    collections::VecDeque,
-    fmt, io,
-    pin::Pin,
-    task::{Context, Poll, ready},
-    time::Duration,
-};
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+use std::{fmt, io};
 
 use bytes::Bytes;
 use http::HeaderMap;

@@ -1,4 +1,5 @@
-use std::{error::Error, fmt, io};
+use std::error::Error;
+use std::{fmt, io};
 
 /// A scripted failure of the connection. It travels inside an `io::Error`, from which the
 /// loopback server takes it back out to act it on the socket.

@@ -1,20 +1,19 @@
-use std::{
-    error::Error,
-    fmt, mem,
-    sync::Arc,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+use std::{fmt, mem};
 
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
 use http_body_util::Either;
 use parking_lot::Mutex;
-use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
 use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{Reply, ReplyBody};
+use crate::error::BoxError;
 
 /// Adds errors, statuses, latency and lost answers to a share of any service's calls.
 ///
@@ -128,12 +127,12 @@ impl<S> fmt::Debug for Faulty<S> {
 impl<S, B, R> Service<Request<B>> for Faulty<S>
 where
     S: Service<Request<B>, Response = Response<R>> + Clone + Send + 'static,
-    S::Error: Into<Box<dyn Error + Send + Sync>>,
+    S::Error: Into<BoxError>,
     S::Future: Send,
     B: Send + 'static,
 {
     type Response = Response<Either<R, ReplyBody>>;
-    type Error = Box<dyn Error + Send + Sync>;
+    type Error = BoxError;
     type Future = BoxFuture<'static, Result<Self::Response, Self::Error>>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {

@@ -1,10 +1,14 @@
-use std::{fmt, io, pin::pin};
+use std::pin::pin;
+use std::{fmt, io};
 
 use bytes::{BufMut, Bytes, BytesMut};
-use http::{HeaderMap, Method, Uri, Version, request::Parts};
+use http::request::Parts;
+use http::{HeaderMap, Method, Uri, Version};
 use http_body::Body;
 use http_body_util::BodyExt;
 use tokio::time::Instant;
+
+use crate::error::BoxError;
 
 /// A request as an [`Upstream`](super::Upstream) saw it.
 #[derive(Clone)]
@@ -49,7 +53,7 @@ impl Received {
 
     pub(super) async fn read<B>(&mut self, body: B) -> io::Result<()>
     where
-        B: Body<Error: Into<Box<dyn std::error::Error + Send + Sync>>>,
+        B: Body<Error: Into<BoxError>>,
     {
         let mut body = pin!(body);
         let mut bytes = BytesMut::new();

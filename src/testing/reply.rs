@@ -1,12 +1,11 @@
-use std::{fmt, future, io, time::Duration};
+use std::time::Duration;
+use std::{fmt, future, io};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 
-use super::{
-    body::{Part, ReplyBody},
-    fault::Fault,
-};
+use super::body::{Part, ReplyBody};
+use super::fault::Fault;
 
 /// One step of a script: what the upstream does with one request.
 ///

@@ -1,11 +1,8 @@
-use std::{
-    collections::VecDeque,
-    error::Error,
-    fmt, io,
-    sync::Arc,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+use std::{fmt, io};
 
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
@@ -14,6 +11,7 @@ use parking_lot::Mutex;
 use tower_service::Service;
 
 use super::{Received, Reply, ReplyBody};
+use crate::error::BoxError;
 
 /// A scripted dependency that records the requests it gets.
 ///
@@ -152,7 +150,7 @@ impl Upstream {
 
     pub(super) async fn answer<B>(self, request: Request<B>) -> io::Result<Response<ReplyBody>>
     where
-        B: Body<Error: Into<Box<dyn Error + Send + Sync>>>,
+        B: Body<Error: Into<BoxError>>,
     {
         let (head, body) = request.into_parts();
         let (mut received, index, step) = {
@@ -190,7 +188,7 @@ impl Upstream {
 
 impl<B> Service<Request<B>> for Upstream
 where
-    B: Body<Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
+    B: Body<Error: Into<BoxError>> + Send + 'static,
 {
     type Response = Response<ReplyBody>;
     type Error = io::Error;

@@ -4,7 +4,8 @@ mod case;
 
 use std::sync::Arc;
 
-use tokio::{task::JoinSet, time::sleep};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
 
 use self::case::{Case, LONG, SHORT, answer, answered, claim};
 use crate::deduplication::{Claim, Key, Resolution, State, Store};
