@@ -1,5 +1,7 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
+// Marks each item with the feature that it needs. Only docs.rs, which runs nightly, sets this cfg.
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 // The shared vocabulary.
 mod body;
