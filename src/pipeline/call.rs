@@ -8,6 +8,7 @@ use super::key::HonouredKey;
 use super::limits::Limits;
 use super::outcome::Outcome;
 use super::shared::Shared;
+use super::timer::SpareTimers;
 use crate::body::ResponseBody;
 use crate::classify::Asked;
 use crate::dependency::{Dependency, ServiceId};
@@ -22,6 +23,7 @@ use crate::{clock, grpc};
 #[derive(Clone)]
 pub(crate) struct Call<'a> {
     pub(crate) observer: &'a Observer,
+    pub(super) timers: &'a SpareTimers,
     pub(crate) dependency: Dependency,
     pub(crate) asked: Asked,
     /// Processing it twice does no harm, key or no key.
@@ -52,7 +54,7 @@ pub(crate) struct Tally {
 }
 
 impl<'a> Call<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(shared: &'a Shared, service: ServiceId, head: &Parts) -> Self {
         let now = Instant::now();
         let grpc = grpc::is_grpc(&head.headers);
@@ -66,6 +68,7 @@ impl<'a> Call<'a> {
             .filter(|honoured| head.headers.contains_key(&honoured.header));
         Self {
             observer: &shared.observer,
+            timers: &shared.timers,
             dependency: Dependency::new(shared.naming.name(head), &head.uri, service),
             asked: Asked {
                 method: head.method.clone(),
@@ -90,7 +93,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn emit(&self, kind: EventKind) {
         self.observer.emit(&self.dependency, kind);
     }
@@ -126,7 +129,7 @@ impl<'a> Call<'a> {
     }
 
     /// Gives the outcome to the caller, with the report unless it is a first-try success.
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish<R>(
         &self,
         outcome: Outcome<R>,
@@ -136,21 +139,18 @@ impl<'a> Call<'a> {
             && outcome.result.is_ok()
             && self.stop.is_none()
         {
-            return outcome.result.map(|response| self.release(response));
+            return outcome.result.map(|mut response| {
+                self.tag(response.body_mut());
+                *response
+            });
         }
         self.finish_with_report(outcome)
     }
 
     /// A body that breaks later is a failed call too, so it carries what its error must report.
     #[inline]
-    fn release<R>(
-        &self,
-        mut response: Box<Response<ResponseBody<R>>>,
-    ) -> Response<ResponseBody<R>> {
-        response
-            .body_mut()
-            .reporting(self.tally.attempts, self.key.clone());
-        *response
+    fn tag<R>(&self, body: &mut ResponseBody<R>) {
+        body.reporting(self.tally.attempts, self.key.clone());
     }
 
     #[cold]
@@ -190,7 +190,8 @@ impl<'a> Call<'a> {
                     }
                 }
                 response.extensions_mut().insert(report);
-                Ok(self.release(response))
+                self.tag(response.body_mut());
+                Ok(*response)
             }
             Err(mut error) => {
                 *error.report_mut() = report;

@@ -1,18 +1,19 @@
 //! Readies and calls the inner service, under the call's one timer.
 
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::task::{Context, Poll, ready};
 
 use http::{Request, Response};
-use tokio::task::coop::unconstrained;
-use tokio::time::{Instant, Sleep, sleep_until, timeout_at};
+
+use tokio::time::{Instant, timeout_at};
 use tower_service::Service;
 use tracing::Span;
 
 use super::call::Call;
 use super::limits::AttemptClock;
 use super::request::Outbound;
+use super::timer::Timer;
 use crate::body::{Progress, ResponseBody, Upload};
 use crate::error::{BoxError, Error, Fault, Phase};
 use crate::{clock, grpc};
@@ -115,7 +116,7 @@ pub(super) async fn exchange<B, S: Inner<B>>(
         }
         service.call(request.send(&mut upload))
     });
-    let mut timer = pin!(None);
+    let mut timer = Timer::new(call.timers);
     poll_fn(|cx| {
         let _entered = span.enter();
         let error = match future.as_mut().poll(cx) {
@@ -133,13 +134,14 @@ pub(super) async fn exchange<B, S: Inner<B>>(
                 if call.asked.grpc && grpc::owes_status(&response) {
                     response.body_mut().owe_status();
                 }
+                timer.hand_on();
                 return Poll::Ready(Ok(response));
             }
             Poll::Ready(Err(error)) => Error::from(error.into()),
             Poll::Pending => Error::new(ready!(poll_expired(
                 &clock,
                 upload.as_ref(),
-                timer.as_mut(),
+                &mut timer,
                 cx
             ))),
         };
@@ -149,26 +151,23 @@ pub(super) async fn exchange<B, S: Inner<B>>(
 }
 
 /// Arms the timer only once the inner future is pending.
-#[inline]
+#[inline(always)]
 fn poll_expired(
     clock: &AttemptClock<'_>,
     upload: Option<&Upload>,
-    mut timer: Pin<&mut Option<Sleep>>,
+    timer: &mut Timer<'_>,
     cx: &mut Context<'_>,
 ) -> Poll<Fault> {
     loop {
-        let now = match timer.as_mut().as_pin_mut() {
-            // A busy inner future must not starve the timer of Tokio's task budget.
-            Some(sleep) => {
-                ready!(pin!(unconstrained(sleep)).poll(cx));
-                Instant::now()
-            }
+        let now = match timer.poll(cx) {
             None => clock.sent,
+            Some(Poll::Pending) => return Poll::Pending,
+            Some(Poll::Ready(())) => Instant::now(),
         };
         match clock.check(now, upload.map(Upload::progress)) {
             Err(fault) => return Poll::Ready(fault),
             Ok(None) => return Poll::Pending,
-            Ok(Some(next)) => timer.set(Some(sleep_until(next))),
+            Ok(Some(next)) => timer.arm(now, next),
         }
     }
 }

@@ -16,6 +16,7 @@ mod request;
 mod service;
 mod shared;
 mod stage;
+mod timer;
 mod upstream;
 
 pub(crate) use call::Call;

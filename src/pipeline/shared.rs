@@ -6,6 +6,7 @@ use std::sync::Arc;
 use http::request::Parts;
 
 use super::repeat::RepeatRules;
+use super::timer::SpareTimers;
 use crate::classify::Classifier;
 use crate::telemetry::Observer;
 
@@ -15,6 +16,7 @@ pub(crate) struct Shared {
     pub(crate) naming: Naming,
     pub(crate) observer: Observer,
     pub(crate) repeat: RepeatRules,
+    pub(crate) timers: Arc<SpareTimers>,
 }
 
 type NameFn = Arc<dyn Fn(&Parts) -> Option<String> + Send + Sync>;

@@ -1,55 +1,52 @@
 //! Counters that threads can raise without fighting over a cache line.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crossbeam_utils::CachePadded;
+use thread_local::ThreadLocal;
 
-const STRIPES: usize = 8;
-/// Stripes cost a kilobyte, so only counters that prove busy get them.
+/// A row per thread costs a kilobyte or so, so only counters that prove busy get them.
 const BUSY: u64 = 1024;
 
-type Row<const N: usize> = [AtomicU64; N];
-
 #[derive(Debug)]
+struct Row<const N: usize>([AtomicU64; N]);
+
+impl<const N: usize> Default for Row<N> {
+    fn default() -> Self {
+        Self(std::array::from_fn(|_| AtomicU64::new(0)))
+    }
+}
+
+#[derive(Debug, Default)]
 pub(crate) struct Counters<const N: usize> {
-    first: Row<N>,
-    stripes: OnceLock<Box<[CachePadded<Row<N>>; STRIPES]>>,
+    shared: Row<N>,
+    per_thread: OnceLock<Box<ThreadLocal<CachePadded<Row<N>>>>>,
 }
 
 impl<const N: usize> Counters<N> {
     #[inline]
     pub(crate) fn increment(&self, counter: usize) {
-        static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Relaxed));
-
-        if let Some(stripes) = self.stripes.get() {
-            let stripe = STRIPE.try_with(|stripe| *stripe).unwrap_or(0);
-            stripes[stripe % STRIPES][counter].fetch_add(1, Relaxed);
-        } else if self.first[counter].fetch_add(1, Relaxed) >= BUSY {
-            self.stripes
-                .get_or_init(|| Box::new(std::array::from_fn(|_| CachePadded::new(zeros()))));
+        if let Some(rows) = self.per_thread.get() {
+            // Only this thread writes its row, so it needs no locked instruction.
+            let count = &rows.get_or_default().0[counter];
+            count.store(count.load(Relaxed) + 1, Relaxed);
+        } else if self.shared.0[counter].fetch_add(1, Relaxed) >= BUSY {
+            self.per_thread.get_or_init(Box::default);
         }
     }
 
     pub(crate) fn read(&self) -> [u64; N] {
-        let stripes = self.stripes.get().map_or(&[][..], |stripes| &stripes[..]);
         std::array::from_fn(|counter| {
-            let striped: u64 = stripes.iter().map(|row| row[counter].load(Relaxed)).sum();
-            self.first[counter].load(Relaxed) + striped
+            let rows = self
+                .per_thread
+                .get()
+                .into_iter()
+                .flat_map(|rows| rows.iter());
+            rows.map(|row| &**row)
+                .chain([&self.shared])
+                .map(|row| row.0[counter].load(Relaxed))
+                .sum()
         })
     }
-}
-
-impl<const N: usize> Default for Counters<N> {
-    fn default() -> Self {
-        Self {
-            first: zeros(),
-            stripes: OnceLock::new(),
-        }
-    }
-}
-
-fn zeros<const N: usize>() -> Row<N> {
-    std::array::from_fn(|_| AtomicU64::new(0))
 }

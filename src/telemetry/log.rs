@@ -7,10 +7,17 @@ use crate::report::StopReason;
 
 const TARGET: &str = "tower_steady";
 
+#[inline]
 pub(super) fn write(event: &Event<'_>) {
+    // Each attempt has a span instead.
+    if !matches!(event.kind, EventKind::Attempt { .. }) {
+        write_trouble(event);
+    }
+}
+
+fn write_trouble(event: &Event<'_>) {
     let dependency = tracing::field::display(event.dependency);
     match event.kind {
-        // Each attempt has a span.
         EventKind::Attempt { .. } => {}
         EventKind::Retry { cause, delay } => {
             info!(target: TARGET, dependency, %cause, ?delay, "retrying")

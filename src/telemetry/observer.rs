@@ -39,7 +39,7 @@ impl Observer {
     }
 
     /// Runs the user's hook, so never call it under a lock.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn emit(&self, dependency: &Dependency, kind: EventKind) {
         let event = Event { dependency, kind };
         if let Some(stats) = &self.stats {

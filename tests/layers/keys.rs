@@ -212,3 +212,23 @@ async fn a_failed_call_reports_the_key_that_resumes_it() {
     );
     assert_eq!(till.processed_count(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_body_that_breaks_after_a_good_head_reports_the_key_and_the_attempts() {
+    use http_body_util::BodyExt;
+    use tower::ServiceExt;
+
+    let upstream = Upstream::new([Reply::status(503), Reply::ok().body("a").then_cut_off()]);
+    let client = ResilienceLayer::new()
+        .idempotency_keys()
+        .layer(upstream.clone());
+    for attempts in [2, 1] {
+        let response = client.clone().oneshot(post(URL, "pay")).await.unwrap();
+        let report = response.into_body().collect().await.unwrap_err().report();
+        let sent = upstream.requests().pop().unwrap();
+        assert_eq!(
+            (report.attempts(), report.idempotency_key()),
+            (attempts, sent.headers.get("idempotency-key"))
+        );
+    }
+}

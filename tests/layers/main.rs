@@ -24,3 +24,4 @@ mod server_delay;
 mod sockets;
 mod stacking;
 mod timeouts;
+mod timers;
