@@ -1,5 +1,5 @@
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -8,17 +8,11 @@ use axum::extract::Request;
 use axum::middleware::{map_request, map_response};
 use axum::response::Response;
 use futures_util::{StreamExt, stream};
-use tokio::net::TcpListener;
 use tower_steady::{CircuitBreakerLayer, DidNotAct, InboundLayer, RateLimitLayer};
 
+use crate::support::net::listen;
 use crate::support::secs;
 use crate::wire::Wire;
-
-pub async fn listen() -> (TcpListener, SocketAddr) {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
-    let address = listener.local_addr().unwrap();
-    (listener, address)
-}
 
 /// Serves until the test's runtime ends.
 pub async fn serve(router: Router) -> SocketAddr {

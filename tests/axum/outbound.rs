@@ -3,7 +3,6 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::IntoResponse;
 use axum::routing::post;
-use futures_util::{StreamExt, stream};
 use hyper_util::client::legacy::{Client, connect::HttpConnector};
 use tower::{Layer, Service, ServiceBuilder, ServiceExt};
 use tower_steady::testing::{Reply, Upstream};
@@ -13,8 +12,9 @@ use tower_steady::{
 };
 
 use crate::app::{allowance, hair_trigger, serve};
+use crate::support::net::closed_port;
 use crate::support::{clients, http1_client, ms, secs};
-use crate::wire::{ClosedPort, WIRES, Wire};
+use crate::wire::{WIRES, Wire, chunks};
 
 fn quick_retry() -> RetryLayer {
     RetryLayer::new().backoff(Backoff::constant(ms(1)))
@@ -37,13 +37,6 @@ where
     };
     let router = Router::new().fallback(forward).with_state(client);
     wire.origin(serve(router).await).await
-}
-
-fn streamed(chunks: usize) -> (reqwest::Body, Vec<u8>) {
-    let chunks: Vec<_> = (0..chunks).map(|index| vec![index as u8; 8192]).collect();
-    let whole = chunks.concat();
-    let chunks = stream::iter(chunks).map(std::io::Result::Ok);
-    (reqwest::Body::wrap_stream(chunks), whole)
 }
 
 #[tokio::test]
@@ -84,7 +77,7 @@ async fn a_proxy_replays_the_incoming_body_and_streams_the_answer() {
             let backend = Upstream::new([503.into(), Reply::reset(), answer]);
             let backend = backend.serve().await.unwrap();
             let url = proxy(wire, quick().layer(client), backend.url("/")).await;
-            let (body, whole) = streamed(32);
+            let (body, whole) = chunks(32, 8192);
 
             let mut response = wire.client().put(url).body(body).send().await.unwrap();
 
@@ -129,7 +122,7 @@ async fn a_proxy_can_send_through_reqwest_over_tls() {
     let client = quick().layer(ReqwestService::new(Wire::TlsHttp2.client()));
     let origin = Wire::TlsHttp2.origin(backend.address()).await;
     let url = proxy(Wire::Http2, client, origin).await;
-    let (body, whole) = streamed(4);
+    let (body, whole) = chunks(4, 8192);
 
     let response = Wire::Http2.client().put(url).body(body).send().await;
 
@@ -142,7 +135,7 @@ async fn a_proxy_sends_an_upload_past_the_cap_once_and_an_absent_body_not_at_all
     let backend = Upstream::new([503, 200]).serve().await.unwrap();
     let layer = ResilienceLayer::new().retry(quick_retry().replay_cap(10_000));
     let url = proxy(Wire::Http2, layer.layer(http1_client()), backend.url("/")).await;
-    let (client, (body, whole)) = (Wire::Http2.client(), streamed(32));
+    let (client, (body, whole)) = (Wire::Http2.client(), chunks(32, 8192));
 
     let upload = client.put(&url).body(body).send().await.unwrap();
     client.get(&url).send().await.unwrap();
@@ -169,16 +162,20 @@ async fn a_key_that_only_passes_through_a_proxy_does_not_make_a_post_repeatable(
 
 #[tokio::test]
 async fn errors_become_bare_gateway_statuses_and_never_a_429() {
-    let closed = ClosedPort::reserve();
+    let (_held, closed) = closed_port();
     let silent = Upstream::new([Reply::hang()]).serve().await.unwrap();
     let healthy = Upstream::new([200]).serve().await.unwrap();
     let limited = quick().rate_limit(allowance(1).fail_fast());
     for (layer, backend, expected) in [
-        (quick(), closed.url(), 502),
+        (quick(), format!("http://{closed}/"), 502),
         (quick(), "/relative".to_owned(), 502),
         (quick().attempt_timeout(ms(50)), silent.url("/"), 504),
         (quick().deadline(ms(50)), silent.url("/"), 504),
-        (quick().circuit_breaker(hair_trigger()), closed.url(), 503),
+        (
+            quick().circuit_breaker(hair_trigger()),
+            format!("http://{closed}/"),
+            503,
+        ),
         (limited, healthy.url("/"), 503),
     ] {
         let url = proxy(Wire::Http1, layer.layer(http1_client()), backend).await;

@@ -10,8 +10,9 @@ use tower::{Layer, Service, ServiceBuilder, service_fn};
 use tower_steady::testing::Upstream;
 use tower_steady::{Body, BoxError, InboundLayer, ResilienceLayer};
 
-use crate::app::{allowance, listen, refused_for};
+use crate::app::{allowance, refused_for};
 use crate::support::http1_client;
+use crate::support::net::listen;
 use crate::wire::{WIRES, Wire};
 
 async fn serve<S, B>(service: S) -> SocketAddr

@@ -7,6 +7,8 @@ use std::{
 
 use serde::{Serialize, de::DeserializeOwned};
 
+use crate::support::json_lines;
+
 const JOB: &str = "TOWER_STEADY_TEST_JOB";
 
 /// Killed when dropped.
@@ -65,12 +67,6 @@ impl Log {
     }
 
     pub fn read<T: DeserializeOwned>(&self) -> Vec<T> {
-        let text = std::fs::read_to_string(&self.0).unwrap();
-        let whole_lines = text
-            .split_inclusive('\n')
-            .filter(|line| line.ends_with('\n'));
-        whole_lines
-            .map(|line| serde_json::from_str(line).unwrap())
-            .collect()
+        json_lines(&self.0)
     }
 }

@@ -1,6 +1,6 @@
 //! The layer on real servers.
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc};
+use std::{convert::Infallible, sync::Arc};
 
 use bytes::Bytes;
 use http::{HeaderMap, Request, Response};
@@ -13,23 +13,18 @@ use hyper_util::{
 };
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::{TcpListener, TcpStream},
+    net::TcpStream,
     sync::Notify,
     time::sleep,
 };
 use tower::ServiceBuilder;
 use tower_steady::Body;
 
+use crate::support::net::listen;
 use crate::{
     shop::*,
     support::{clients, ms, text},
 };
-
-async fn listen() -> (TcpListener, SocketAddr) {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let address = listener.local_addr().unwrap();
-    (listener, address)
-}
 
 #[tokio::test]
 async fn a_plain_hyper_server_passes_on_and_replays_trailers() {

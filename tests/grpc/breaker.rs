@@ -8,8 +8,9 @@ use tower_steady::{CircuitState, ErrorKind, RetryLayer};
 use crate::script::{answers, breaker, drain, ends, fails, preset, sends};
 use crate::shop::{ShopClient, item};
 use crate::stacks::five;
+use crate::support::net::closed_port;
 use crate::support::{ms, secs};
-use crate::wire::{WIRES, Wire, closed_port};
+use crate::wire::{WIRES, Wire};
 
 #[tokio::test]
 async fn a_failure_counts_once_wherever_in_the_call_it_shows() {

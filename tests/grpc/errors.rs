@@ -14,8 +14,9 @@ use tower_steady::{
 use crate::script::{answers, breaker, drain, preset, repeatable, sends};
 use crate::shop::{ShopClient, item};
 use crate::stacks::five;
-use crate::support::{ms, secs};
-use crate::wire::{WIRES, Wire, closed_port, terminate_tls};
+use crate::support::net::closed_port;
+use crate::support::{ms, secs, tls};
+use crate::wire::{WIRES, Wire};
 
 #[track_caller]
 fn read(status: &Status) -> (Code, ErrorKind) {
@@ -143,7 +144,7 @@ async fn a_stream_holds_its_slot_and_a_call_with_none_is_resource_exhausted() {
 #[tokio::test]
 async fn an_untrusted_certificate_is_tried_once_and_named() {
     let server = Upstream::new([answers("tea")]).serve().await.unwrap();
-    let url = format!("https://{}", terminate_tls(server.address()).await);
+    let url = format!("https://{}", tls::in_front_of(server.address()).await);
     let endpoint = Endpoint::try_from(url)
         .unwrap()
         .tls_config(ClientTlsConfig::new());

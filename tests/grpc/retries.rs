@@ -10,7 +10,8 @@ use crate::script::{answers, ends, fails, framed, preset, pushes_back, repeatabl
 use crate::shop::{Item, ShopClient, item};
 use crate::stacks::five;
 use crate::support::ms;
-use crate::wire::{WIRES, Wire, closed_port};
+use crate::support::net::closed_port;
+use crate::wire::{WIRES, Wire};
 
 /// The code that the caller sees and the number of attempts, when a success would follow `first`.
 async fn after(wire: Wire, layer: &ResilienceLayer, first: Reply) -> (Code, usize) {

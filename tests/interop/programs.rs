@@ -9,7 +9,7 @@ use tempfile::{NamedTempFile, TempDir};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tonic::transport::{Channel, Endpoint};
 
-use crate::support::{ms, secs};
+use crate::support::{json_lines, ms, secs};
 
 pub fn channel(port: u16) -> Channel {
     let endpoint = Endpoint::try_from(format!("http://127.0.0.1:{port}"));
@@ -73,13 +73,7 @@ impl Grpcio {
     }
 
     pub fn journal(&self) -> Vec<Entry> {
-        let text = std::fs::read_to_string(self.journal.path()).unwrap();
-        let whole_lines = text
-            .split_inclusive('\n')
-            .filter(|line| line.ends_with('\n'));
-        whole_lines
-            .map(|line| serde_json::from_str(line).unwrap())
-            .collect()
+        json_lines(self.journal.path())
     }
 }
 

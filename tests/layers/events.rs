@@ -14,7 +14,8 @@ use tower_steady::{
 };
 use tracing_subscriber::fmt::format::FmtSpan;
 
-use crate::{fixtures::*, peers::closed_port};
+use crate::fixtures::*;
+use crate::support::net::closed_port;
 
 thread_local! {
     static LOG: RefCell<Option<Vec<u8>>> = const { RefCell::new(None) };

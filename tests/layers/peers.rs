@@ -1,8 +1,7 @@
-//! Loopback servers for what the test kit does not speak: single HTTP/2 frames, and TLS.
+//! What the test kit does not speak: single HTTP/2 frames, and the client's side of TLS.
 
 use std::{
     io,
-    net::SocketAddr,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
@@ -12,37 +11,14 @@ use std::{
 use h2::Reason;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
-use rustls::{
-    ClientConfig, RootCertStore, ServerConfig, crypto::CryptoProvider, pki_types::PrivateKeyDer,
-};
+use rustls::{ClientConfig, RootCertStore};
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional},
-    net::{TcpListener, TcpStream},
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
 };
-use tokio_rustls::TlsAcceptor;
 
-/// Hands each connection to `serve`, until the test's runtime ends.
-pub async fn listen<F>(serve: impl Fn(TcpStream) -> F + Send + 'static) -> SocketAddr
-where
-    F: Future<Output = io::Result<()>> + Send + 'static,
-{
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let address = listener.local_addr().unwrap();
-    tokio::spawn(async move {
-        while let Ok((stream, _)) = listener.accept().await {
-            tokio::spawn(serve(stream));
-        }
-    });
-    address
-}
-
-/// A port that refuses connections, and that no other test can take while the socket is held.
-pub fn closed_port() -> (tokio::net::TcpSocket, SocketAddr) {
-    let socket = tokio::net::TcpSocket::new_v4().unwrap();
-    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
-    let address = socket.local_addr().unwrap();
-    (socket, address)
-}
+use crate::support::net::serve_connections;
+use crate::support::tls;
 
 /// What an HTTP/2 server sends on seeing a request's headers.
 #[derive(Clone, Copy)]
@@ -72,7 +48,8 @@ fn frame(kind: u8, flags: u8, stream: [u8; 4], payload: &[u8]) -> Vec<u8> {
 /// Plays `script`, whose last step repeats, and returns its URL.
 pub async fn h2_server(script: &[H2]) -> String {
     let (script, seen) = (Arc::<[H2]>::from(script), Arc::new(AtomicUsize::new(0)));
-    let address = listen(move |stream| play_h2(stream, script.clone(), seen.clone())).await;
+    let address =
+        serve_connections(move |stream| play_h2(stream, script.clone(), seen.clone())).await;
     format!("http://{address}/")
 }
 
@@ -108,41 +85,8 @@ async fn play_h2(
     }
 }
 
-#[allow(
-    deprecated,
-    reason = "ring has no post-quantum key exchange, but builds quickly"
-)]
-fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
-}
-
-/// Puts TLS with a self-signed certificate in front of `backend`. Returns the URL, and the roots
-/// that trust it.
-pub async fn tls_front(backend: SocketAddr) -> (String, RootCertStore) {
-    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
-    let mut roots = RootCertStore::empty();
-    roots.add(identity.cert.der().clone()).unwrap();
-    let config = ServerConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(vec![identity.cert.into()], key);
-    let acceptor = TlsAcceptor::from(Arc::new(config.unwrap()));
-
-    let address = listen(move |stream| {
-        let handshake = acceptor.accept(stream);
-        async move {
-            let mut client = handshake.await?;
-            copy_bidirectional(&mut client, &mut TcpStream::connect(backend).await?).await?;
-            Ok(())
-        }
-    });
-    (format!("https://{}/", address.await), roots)
-}
-
 pub fn tls_connector(roots: RootCertStore) -> HttpsConnector<HttpConnector> {
-    let config = ClientConfig::builder_with_provider(provider())
+    let config = ClientConfig::builder_with_provider(tls::provider().into())
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_root_certificates(roots)

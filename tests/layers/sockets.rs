@@ -13,6 +13,8 @@ use tower_steady::{
     testing::{Reply, Upstream},
 };
 
+use crate::support::net::{closed_port, serve_connections};
+use crate::support::tls;
 use crate::{fixtures::*, peers::*};
 
 fn stack() -> ResilienceLayer {
@@ -191,7 +193,9 @@ async fn a_url_that_the_client_cannot_use_is_not_retried() {
 #[tokio::test]
 async fn an_untrusted_certificate_is_final_and_visible_and_a_trusted_one_works() {
     let server = Upstream::new([503, 200]).serve().await.unwrap();
-    let (url, roots) = tls_front(server.address()).await;
+    let url = format!("https://{}/", tls::in_front_of(server.address()).await);
+    let mut roots = RootCertStore::empty();
+    roots.add(tls::certificate().der().clone()).unwrap();
     let client =
         |roots| stack().layer(Client::builder(TokioExecutor::new()).build(tls_connector(roots)));
 
@@ -215,7 +219,10 @@ async fn an_untrusted_certificate_is_final_and_visible_and_a_trusted_one_works()
 #[tokio::test]
 async fn a_stalled_tls_handshake_times_out_as_a_connect_and_is_retried() {
     let silent =
-        listen(|mut stream| async move { copy(&mut stream, &mut sink()).await.map(drop) }).await;
+        serve_connections(
+            |mut stream| async move { copy(&mut stream, &mut sink()).await.map(drop) },
+        )
+        .await;
     let connector = ConnectTimeoutLayer::new(ms(50)).layer(tls_connector(RootCertStore::empty()));
     let client = stack().layer(Client::builder(TokioExecutor::new()).build(connector));
 

@@ -12,14 +12,7 @@ use tower_steady::testing::Reply;
 use tower_steady::{ErrorKind, ReportExt, ResilienceLayer, StopReason};
 
 use crate::scene::{Scene, each_request, on_each_wire, ours, quick, quick_retry};
-use crate::wire::Wire;
-
-fn chunks(count: usize, size: usize) -> (Body, Vec<u8>) {
-    let chunks: Vec<_> = (0..count).map(|index| vec![index as u8; size]).collect();
-    let whole = chunks.concat();
-    let chunks = stream::iter(chunks).map(io::Result::Ok);
-    (Body::wrap_stream(chunks), whole)
-}
+use crate::wire::{Wire, chunks};
 
 #[tokio::test]
 async fn json_goes_out_again_and_comes_back() {

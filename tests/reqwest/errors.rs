@@ -9,7 +9,8 @@ use tower_steady::{ErrorKind, ReportExt};
 
 use crate::scene::{Scene, ours, quick, redirect};
 use crate::support::ms;
-use crate::wire::{ClosedPort, Wire, untrusting};
+use crate::support::net::closed_port;
+use crate::wire::{Wire, untrusting};
 
 /// All that a logger could print of an error and its sources.
 fn whole_text(error: &(dyn StdError + 'static)) -> String {
@@ -20,9 +21,14 @@ fn whole_text(error: &(dyn StdError + 'static)) -> String {
 
 #[tokio::test]
 async fn a_refused_connection_is_retried_and_is_still_a_connect_error() {
-    let closed = ClosedPort::reserve();
+    let (_held, closed) = closed_port();
     let client = ClientBuilder::new(Wire::Http1.client()).with(quick());
-    let error = client.build().get(closed.url()).send().await.unwrap_err();
+    let error = client
+        .build()
+        .get(format!("http://{closed}/"))
+        .send()
+        .await
+        .unwrap_err();
 
     assert!(error.is_connect() && !error.is_timeout());
     assert_eq!(ours(&error).kind(), ErrorKind::Connect);
@@ -81,12 +87,12 @@ async fn no_part_of_a_url_reaches_events_or_errors() {
     let layer = quick().attempt_timeout(ms(300)).on_event(move |event| {
         events.0.lock().extend(format!("{event:?}").bytes());
     });
-    let closed = ClosedPort::reserve();
+    let (_held, closed) = closed_port();
     let scene = Scene::new(Wire::TlsHttp1, [200]).await;
     let client = scene.wire.builder().https_only(true).timeout(ms(200));
     let client = ClientBuilder::new(client.build().unwrap());
     let client = client.with(layer).build();
-    let (open, closed) = (&scene.url[8..], closed.address().to_string());
+    let (open, closed) = (&scene.url[8..], closed.to_string());
     let long_path = "MARKER".repeat(20_000);
     let downgrade = format!("http://{closed}/MARKER");
 

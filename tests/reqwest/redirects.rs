@@ -5,7 +5,8 @@ use tower_steady::testing::Reply;
 use tower_steady::{ErrorKind, RedirectsOff, ReportExt, StopReason};
 
 use crate::scene::{Scene, on_each_wire, ours, quick, redirect, throttle};
-use crate::wire::{ClosedPort, Wire};
+use crate::support::net::closed_port;
+use crate::wire::Wire;
 
 type Fill = fn(RequestBuilder) -> RequestBuilder;
 
@@ -52,17 +53,20 @@ async fn a_307_or_308_is_followed_with_the_body_on_every_attempt() {
 
 #[tokio::test]
 async fn a_redirected_post_whose_next_hop_fails_to_connect_is_not_sent_again() {
-    let closed = ClosedPort::reserve();
+    let (_held, closed) = closed_port();
     for status in [303, 307] {
-        on_each_wire([redirect(status, &closed.url())], async |scene| {
-            let request = scene.client().post(&scene.url).json("order");
-            let error = request.send().await.unwrap_err();
+        on_each_wire(
+            [redirect(status, &format!("http://{closed}/"))],
+            async |scene| {
+                let request = scene.client().post(&scene.url).json("order");
+                let error = request.send().await.unwrap_err();
 
-            assert_eq!(scene.server.request_count(), 1);
-            assert_eq!(ours(&error).kind(), ErrorKind::Connect);
-            assert!(error.report().may_have_been_processed());
-            assert_eq!(error.report().stop_reason(), StopReason::NotSafeToRepeat);
-        })
+                assert_eq!(scene.server.request_count(), 1);
+                assert_eq!(ours(&error).kind(), ErrorKind::Connect);
+                assert!(error.report().may_have_been_processed());
+                assert_eq!(error.report().stop_reason(), StopReason::NotSafeToRepeat);
+            },
+        )
         .await;
     }
 }
@@ -143,8 +147,8 @@ async fn a_throttled_post_of_unknown_length_is_retried_only_with_redirects_off()
 
 #[tokio::test]
 async fn with_redirects_off_a_post_that_never_connected_is_retried() {
-    let closed = ClosedPort::reserve();
-    let request = without_redirects(Wire::Http1).post(closed.url());
+    let (_held, closed) = closed_port();
+    let request = without_redirects(Wire::Http1).post(format!("http://{closed}/"));
     let report = request.send().await.report();
 
     assert_eq!(report.attempts(), 4);

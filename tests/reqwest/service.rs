@@ -13,8 +13,9 @@ use tower_steady::{
 };
 
 use crate::scene::{Scene, on_each_wire, quick, quick_retry, redirect, throttle};
+use crate::support::net::closed_port;
 use crate::support::{get, post, secs, text};
-use crate::wire::{ClosedPort, Wire};
+use crate::wire::Wire;
 
 struct Api {
     client: Resilience<ReqwestService>,
@@ -81,8 +82,8 @@ async fn every_kind_of_buffer_follows_a_307() {
 
 #[tokio::test]
 async fn a_post_is_repeated_until_it_has_been_redirected() {
-    let closed = ClosedPort::reserve();
-    for to in ["/", &closed.url()] {
+    let (_held, closed) = closed_port();
+    for to in ["/", &format!("http://{closed}/")] {
         let script = [throttle(), redirect(303, to), throttle(), Reply::ok()];
         on_each_wire(script, async |scene| {
             let result = stack(scene.wire).oneshot(post(&scene.url, "order")).await;
@@ -97,11 +98,11 @@ async fn a_post_is_repeated_until_it_has_been_redirected() {
 
 #[tokio::test]
 async fn with_redirects_off_a_post_that_never_connected_is_retried() {
-    let closed = ClosedPort::reserve();
+    let (_held, closed) = closed_port();
     let client = Wire::Http1.builder();
     let client = client.redirect(reqwest::redirect::Policy::none());
     let client = quick().layer(ReqwestService::new(client.build().unwrap()).redirects_off());
-    let request = post(closed.url() + "MARKER", "order");
+    let request = post(format!("http://{closed}/") + "MARKER", "order");
     let error = client.oneshot(request).await.unwrap_err();
 
     assert_eq!((error.kind(), error.attempts()), (ErrorKind::Connect, 4));

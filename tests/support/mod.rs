@@ -4,7 +4,10 @@
 
 #![allow(dead_code, reason = "each test area uses only some of the helpers")]
 
-use std::{error::Error, fmt::Debug, time::Duration};
+pub mod net;
+pub mod tls;
+
+use std::{error::Error, fmt::Debug, path::Path, time::Duration};
 
 use bytes::Bytes;
 use http::{Request, Response};
@@ -14,6 +17,7 @@ use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::TokioExecutor,
 };
+use serde::de::DeserializeOwned;
 
 pub type BoxError = Box<dyn Error + Send + Sync>;
 
@@ -41,6 +45,15 @@ pub fn post(url: impl AsRef<str>, body: impl Into<Bytes>) -> Request<Full<Bytes>
 pub async fn text<B: Body<Error: Debug>>(response: Response<B>) -> String {
     let bytes = response.into_body().collect().await.unwrap().to_bytes();
     String::from_utf8(bytes.into()).unwrap()
+}
+
+/// The JSON lines that another process has finished writing to a file.
+pub fn json_lines<T: DeserializeOwned>(path: &Path) -> Vec<T> {
+    let text = std::fs::read_to_string(path).unwrap();
+    text.split_inclusive('\n')
+        .filter(|line| line.ends_with('\n'))
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 pub fn http1_client<B: Body<Data: Send> + Send>() -> Client<HttpConnector, B> {

@@ -24,7 +24,7 @@ use tower_steady::{
 use super::cases::Trouble;
 use super::shop::{ShopClient, item};
 use super::{MARKER, Said};
-use crate::support::{BoxError, ms, secs};
+use crate::support::{BoxError, ms, secs, tls};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Client {
@@ -37,11 +37,7 @@ pub enum Client {
 
 impl Client {
     pub async fn call(self, layer: &ResilienceLayer, url: &str, trouble: Trouble, said: &Said) {
-        #[allow(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, which no test needs"
-        )]
-        let _already_installed = rustls::crypto::ring::default_provider().install_default();
+        let _already_installed = tls::provider().install_default();
         match self {
             Self::Hyper { http2 } => {
                 let client = layer.layer(gated(hyper(http2, trouble), trouble));

@@ -6,11 +6,9 @@ mod clients;
 mod shop;
 
 use std::fmt::{Debug, Write};
-use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex};
 
 use futures_util::FutureExt;
-use tokio::net::{TcpListener, TcpSocket};
 use tower::{Layer, ServiceExt};
 use tower_steady::deduplication::DeduplicationLayer;
 use tower_steady::testing::{FaultLayer, Upstream};
@@ -19,6 +17,7 @@ use tower_steady::{ConnectTimeoutLayer, InboundLayer, ResilienceLayer, RetryLaye
 use self::cases::{Case, Trouble};
 use self::clients::Client;
 use crate::capture::{Metrics, Traces};
+use crate::support::net::{closed_port, listen};
 use crate::support::{get, secs};
 
 /// In lower case, so that it is still found where a host or header name has been folded.
@@ -75,11 +74,8 @@ impl Said {
 
 async fn keeps_secrets(client: Client) {
     let server = Upstream::new([200]).serve().await.unwrap();
-    // Bound and not listening, so it refuses and no other test can take the port.
-    let closed = TcpSocket::new_v4().unwrap();
-    closed.bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
-    let closed = closed.local_addr().unwrap();
-    let silent = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+    let (_held, closed) = closed_port();
+    let (_never_accepts, silent) = listen().await;
 
     for Case {
         evidence,
@@ -93,7 +89,7 @@ async fn keeps_secrets(client: Client) {
             Trouble::NeverReady if client == Client::ReqwestMiddleware => continue,
             Trouble::ClosedPort => ("http", closed),
             Trouble::NoTls => ("https", server.address()),
-            Trouble::SilentHandshake => ("https", silent.local_addr().unwrap()),
+            Trouble::SilentHandshake => ("https", silent),
             _ => ("http", server.address()),
         };
         server.set_script([reply]);
