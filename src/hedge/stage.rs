@@ -79,6 +79,8 @@ impl Hedger {
         hedge_call.tally.attempts += 1;
         let (before_hedge, keyed) = (hedge_call.tally.attempts, call.asked.keyed);
         let writes = !call.asked.method.is_safe();
+        let embargo = Embargo::default();
+        request.head_mut().extensions.insert(embargo.clone());
         let outcome = {
             let mut first = pin!(next.send(call, request));
             if let Ok(outcome) =
@@ -95,7 +97,6 @@ impl Hedger {
             let Some(mut request) = affordable.then(|| spare.request(&hedge_call)).flatten() else {
                 return first.await;
             };
-            let embargo = Embargo::default();
             request.head_mut().extensions.insert(embargo.clone());
             hedge_call.emit(EventKind::Hedged { after: delay });
             match select(
@@ -104,13 +105,10 @@ impl Hedger {
             )
             .await
             {
-                Either::Left((early, rival)) => {
-                    if let Some(delay) = early.verdict.delay {
-                        embargo.impose(clock::after(Instant::now(), delay));
-                    }
-                    settle(early, rival, keyed, writes).await
+                Either::Left((early, rival)) => settle(early, rival, &embargo, keyed, writes).await,
+                Either::Right((early, rival)) => {
+                    settle(early, rival, &embargo, keyed, writes).await
                 }
-                Either::Right((early, rival)) => settle(early, rival, keyed, writes).await,
             }
         };
         if hedge_call.tally.attempts > before_hedge {
@@ -127,6 +125,7 @@ impl Hedger {
 async fn settle<R>(
     mut early: Outcome<R>,
     rival: impl Future<Output = Outcome<R>>,
+    embargo: &Embargo,
     keyed: bool,
     writes: bool,
 ) -> Outcome<R>
@@ -138,6 +137,9 @@ where
     // A write may be rejected, as with a 404 or a 412, only because its rival has just succeeded.
     if answered && (early.verdict.is_success() || !writes) {
         return early;
+    }
+    if let Some(delay) = early.verdict.delay {
+        embargo.impose(clock::after(Instant::now(), delay));
     }
     // The rival may be queueing for the very slot that this response holds.
     let (_, late) = join(early.set_aside::<()>(Instant::now(), None), rival).await;

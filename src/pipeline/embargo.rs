@@ -4,8 +4,8 @@ use std::sync::{Arc, OnceLock};
 
 use tokio::time::Instant;
 
-/// The extension on a hedge. While the hedge waits in a queue, its rival may be told when to come
-/// back, and the hedge must then not arrive sooner.
+/// The extension that an attempt shares with its hedge. If either is told when to come back while
+/// the other waits in a queue, the other must not arrive sooner.
 #[derive(Clone, Default)]
 pub(crate) struct Embargo(Arc<OnceLock<Instant>>);
 

@@ -1,5 +1,7 @@
 //! Rare cases from the simulation, each in its smallest form.
 
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
 use http::Response;
 use tower::{Layer, ServiceBuilder, ServiceExt};
 use tower_steady::testing::{Reply, Upstream};
@@ -24,6 +26,22 @@ async fn a_queued_hedge_obeys_the_delay_that_its_rival_was_given() {
     let response = client.oneshot(get(URL)).await.unwrap();
     assert_eq!(response.report().attempts(), 2);
     assert!(upstream.gaps()[0] >= secs(5));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_queued_attempt_obeys_the_delay_that_its_hedge_was_given() {
+    let upstream = Upstream::new([Reply::ok(), come_back_in_five_seconds()]);
+    // The second call queues behind the first, and its hedge overtakes it with another key.
+    let turn = AtomicU32::new(0);
+    let client = ServiceBuilder::new()
+        .layer(HedgeLayer::after(ms(100)))
+        .layer(RateLimitLayer::per_second(1).key_by(move |_| turn.fetch_add(1, Relaxed) / 2))
+        .service(upstream.clone());
+    for status in [200, 503] {
+        let response = client.clone().oneshot(get(URL)).await.unwrap();
+        assert_eq!(response.status(), status);
+    }
+    assert_eq!(upstream.gaps(), [ms(100)]);
 }
 
 #[tokio::test(start_paused = true)]
