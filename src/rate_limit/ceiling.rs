@@ -41,6 +41,15 @@ struct Allowance {
     lines: Keyed<Line<Supply>>,
 }
 
+impl Allowance {
+    fn new(rates: Vec<Rate>) -> Arc<Self> {
+        Arc::new(Self {
+            rates: Summarized::new(rates),
+            lines: Keyed::default(),
+        })
+    }
+}
+
 impl Summarize for Vec<Rate> {
     fn summary(&self) -> u64 {
         self.len() as u64
@@ -49,12 +58,8 @@ impl Summarize for Vec<Rate> {
 
 impl Ceiling {
     pub(super) fn new(patience: Patience) -> Self {
-        let allowance = Allowance {
-            rates: Summarized::new(Vec::new()),
-            lines: Keyed::default(),
-        };
         Self {
-            allowance: Arc::new(allowance),
+            allowance: Allowance::new(Vec::new()),
             sharing: Sharing::PerDependency,
             cost_by: None,
             fleet: None,
@@ -66,9 +71,18 @@ impl Ceiling {
         Arc::ptr_eq(&self.allowance, &other.allowance)
     }
 
+    pub(super) fn rates(&self) -> Vec<Rate> {
+        self.allowance.rates.update(|rates| rates.clone())
+    }
+
+    /// Starts an allowance that earlier clones have no part in.
+    pub(super) fn start_afresh(&mut self, rates: Vec<Rate>) {
+        self.allowance = Allowance::new(rates);
+    }
+
     /// Changes the rates for every clone, callers already waiting included.
-    pub(super) fn change_rates(&self, change: impl FnOnce(&mut Vec<Rate>)) {
-        self.allowance.rates.update(change);
+    pub(super) fn set_rates(&self, new: Vec<Rate>) {
+        self.allowance.rates.update(|rates| *rates = new);
         for line in self.allowance.lines.entries() {
             self.allowance
                 .rates
@@ -177,9 +191,8 @@ pub(super) fn refuse<R>(call: &Call<'_>, refusal: Refusal) -> Outcome<R> {
 
 impl fmt::Debug for Ceiling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rates = self.allowance.rates.update(|rates| rates.clone());
         f.debug_struct("Ceiling")
-            .field("rates", &rates)
+            .field("rates", &self.rates())
             .field("fleet", &self.fleet)
             .field("patience", &self.patience)
             .finish_non_exhaustive()

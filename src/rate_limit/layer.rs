@@ -21,7 +21,8 @@ use crate::state::Patience;
 /// Callers wait in order. One whose wait would pass the wait limit or its deadline is refused at
 /// once, with the time to come back.
 ///
-/// Clones and every service made from them share one allowance and one set of rates.
+/// Clones and every service made from them share one allowance and one set of rates. Only
+/// [`and`](Self::and) and [`burst`](Self::burst) part a clone from the rest, and give it its own.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct RateLimitLayer {
@@ -70,8 +71,10 @@ impl RateLimitLayer {
     }
 
     /// Adds a limit that must hold as well.
-    pub fn and(self, rate: Rate) -> Self {
-        self.ceiling.change_rates(|rates| rates.push(rate));
+    pub fn and(mut self, rate: Rate) -> Self {
+        let mut rates = self.ceiling.rates();
+        rates.push(rate);
+        self.ceiling.start_afresh(rates);
         self
     }
 
@@ -81,23 +84,17 @@ impl RateLimitLayer {
     ///
     /// If `burst` is zero, or no rate has been set.
     #[track_caller]
-    pub fn burst(self, burst: u64) -> Self {
+    pub fn burst(mut self, burst: u64) -> Self {
         let burst = setting("burst", check::positive(burst));
-        let mut applied = Err("needs a rate to apply to");
-        self.ceiling.change_rates(|rates| {
-            if let Some(rate) = rates.last_mut() {
-                rate.burst = burst;
-                applied = Ok(());
-            }
-        });
-        setting("burst", applied);
+        let mut rates = self.ceiling.rates();
+        setting("burst", rates.last_mut().ok_or("needs a rate to apply to")).burst = burst;
+        self.ceiling.start_afresh(rates);
         self
     }
 
     /// Replaces all rates on the live limiter, for every clone and for callers already waiting.
     pub fn set_rates(&self, rates: impl IntoIterator<Item = Rate>) {
-        let new = rates.into_iter().collect();
-        self.ceiling.change_rates(|rates| *rates = new);
+        self.ceiling.set_rates(rates.into_iter().collect());
     }
 
     /// Gives each value of `key_of` its own allowance, in place of each dependency. Only a hash

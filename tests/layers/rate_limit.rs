@@ -222,6 +222,17 @@ fn a_rate_of_zero_is_refused_by_name() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn setting_a_burst_or_a_rate_on_a_clone_leaves_the_original_alone() {
+    let template = RateLimitLayer::per_second(10);
+    let bursty = template.clone().burst(3);
+    let slow = template.clone().and(Rate::per_second(1));
+    let three = || [(); 3].map(|()| get(URL));
+    assert_eq!(admissions(template, three()).await, [0, 100, 200]);
+    assert_eq!(admissions(bursty, three()).await, [0, 0, 0]);
+    assert_eq!(admissions(slow, three()).await, [0, 1000, 2000]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn new_rates_in_another_order_grant_no_fresh_burst() {
     let (calls, tokens) = (Rate::per_minute(1), Rate::per_second(100).of("tokens"));
     let layer = RateLimitLayer::adaptive().and(calls.clone());
