@@ -4,7 +4,7 @@
 //! take in signatures, and names such as `key` that are not always a credential's.
 
 /// How the names of headers and query parameters that hold a credential end.
-const CREDENTIAL_NAMES: [&str; 9] = [
+const CREDENTIAL_NAMES: [&str; 11] = [
     "authorization",
     "api-key",
     "api_key",
@@ -12,6 +12,8 @@ const CREDENTIAL_NAMES: [&str; 9] = [
     "subscription-key",
     "access-token",
     "access_token",
+    "accesstoken",
+    "auth_key",
     "auth-token",
     "private-token",
 ];
@@ -19,26 +21,35 @@ const CREDENTIAL_NAMES: [&str; 9] = [
 /// Every header of every request comes here, and the last letter rules most of them out.
 #[inline]
 pub(crate) fn may_be_credential(name: &[u8]) -> bool {
-    matches!(name, [.., b'n' | b'y'])
+    matches!(name, [.., b'n' | b'y' | b'N' | b'Y'])
 }
 
 #[inline]
 pub(crate) fn is_credential(name: &[u8]) -> bool {
-    may_be_credential(name)
-        && CREDENTIAL_NAMES
-            .iter()
-            .any(|ending| name.ends_with(ending.as_bytes()))
+    let ends_with = |ending: &&str| {
+        let start = name.len().checked_sub(ending.len());
+        start.is_some_and(|start| name[start..].eq_ignore_ascii_case(ending.as_bytes()))
+    };
+    may_be_credential(name) && CREDENTIAL_NAMES.iter().any(ends_with)
 }
 
 /// Further names of secrets, and how further names end, in lower case and without `-` and `_`.
-const SECRET_NAMES: [&str; 5] = ["auth", "jwt", "key", "sig", "token"];
-const SECRET_ENDINGS: [&str; 9] = [
+const SECRET_NAMES: [&str; 8] = [
+    "auth", "idtoken", "jwt", "key", "passwd", "pwd", "sig", "token",
+];
+const SECRET_ENDINGS: [&str; 15] = [
     "accesskey",
     "accesskeyid",
     "apitoken",
+    "appkey",
+    "consumerkey",
     "credential",
+    "licensekey",
     "password",
+    "privatekey",
+    "refreshtoken",
     "secret",
+    "secretkey",
     "securitytoken",
     "sessiontoken",
     "signature",

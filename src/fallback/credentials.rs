@@ -6,12 +6,16 @@ use http::{HeaderMap, HeaderName};
 use crate::credential::may_be_secret;
 
 /// Any header can hold a credential, so only those known to hold none are kept.
-const HARMLESS: [&str; 12] = [
+const HARMLESS: [&str; 16] = [
     "cache-control",
     "content-encoding",
     "content-language",
     "content-length",
     "content-type",
+    "grpc-accept-encoding",
+    "grpc-encoding",
+    "grpc-timeout",
+    "grpc-trace-bin",
     "range",
     "te",
     "traceparent",
@@ -20,7 +24,7 @@ const HARMLESS: [&str; 12] = [
     "user-agent",
     "accept",
 ];
-const HARMLESS_PREFIXES: [&str; 3] = ["accept-", "if-", "grpc-"];
+const HARMLESS_PREFIXES: [&str; 2] = ["accept-", "if-"];
 const HARMLESS_SUFFIXES: [&str; 3] = ["idempotency-key", "idempotency", "request-id"];
 
 pub(super) fn harmless_headers(headers: &HeaderMap, also: &[HeaderName]) -> HeaderMap {

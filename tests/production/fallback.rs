@@ -269,6 +269,23 @@ fn an_origin_with_a_path_is_refused() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn credentials_in_gateway_headers_and_less_usual_parameters_stay_behind() {
+    let backup = says("");
+    let query = "auth_key=S&private_token=S&app_key=S&secretKey=S&refresh_token=S&sort_key=age";
+    let request = Request::get(format!("{URL}?{query}"))
+        .header("grpc-metadata-authorization", "S")
+        .header("grpc-accept-encoding", "gzip");
+    let client = over_to(&backup).layer(Upstream::new([503]));
+    let response = client.oneshot(request.body(String::new()).unwrap()).await;
+    assert_eq!(response.unwrap().status(), 200);
+
+    let received = &backup.requests()[0];
+    assert_eq!(received.uri.query(), Some("sort_key=age"));
+    let names: Vec<_> = received.headers.keys().collect();
+    assert_eq!(names, ["grpc-accept-encoding"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_alternative_whose_own_stack_gave_up_on_a_200_is_passed_over() {
     let overloaded = Upstream::new([Reply::ok()
         .header("content-type", "text/event-stream")
