@@ -190,3 +190,30 @@ async fn a_key_is_recognised_in_the_query_and_under_a_changing_signature() {
         assert_eq!(call("second", 3).await.unwrap().status(), 200);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_few_brief_pauses_cost_a_lone_caller_little() {
+    for refusals in 1..=3 {
+        let mut replies = vec![Reply::status(429).header("retry-after-ms", "5"); refusals];
+        replies.push(Reply::ok());
+        let upstream = Upstream::new(replies.into_iter().map(|reply| reply.delay(ms(10))));
+        let start = Instant::now();
+        let run = workload::workers(&ResilienceLayer::new().layer(upstream), URL, 1, 20).await;
+        assert_eq!(run.failed, 0);
+        assert!(
+            start.elapsed() < secs(1),
+            "{refusals}: {:?}",
+            start.elapsed()
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_in_the_query_has_its_own_quota_in_any_letter_case() {
+    for name in ["api_key", "apiKey", "API_KEY", "accessToken"] {
+        let client = ResilienceLayer::new().layer(refusing(0, "3600"));
+        let ask = |key| client.clone().oneshot(get(format!("{URL}?{name}={key}")));
+        assert_eq!(ask("a").await.unwrap().status(), 429);
+        assert_eq!(ask("b").await.expect(name).status(), 200);
+    }
+}

@@ -84,8 +84,9 @@ impl Feedback {
         }
     }
 
-    /// `paused` says that the server named a delay, which holds calls back by itself.
-    pub(super) fn refused(&mut self, trip: Trip, paused: bool) {
+    /// A `delay` that the server named holds calls back by itself.
+    pub(super) fn refused(&mut self, trip: Trip, delay: Option<f64>) {
+        let paused = delay.is_some();
         let has_record = trip.sequence as f64 >= SAMPLE;
         if self.last_needed.replace(trip.answered).is_none() {
             // Earlier calls may have gone uncounted. Guess from their average rate or, as that may
@@ -129,7 +130,7 @@ impl Feedback {
                 rate.end_round(trip, paused);
             }
         } else if self.suspicion >= self.proof_to_start(trip) {
-            self.rate = Some(Pace::new(self.recent, trip));
+            self.rate = Some(Pace::new(self.recent, delay, trip));
         }
     }
 

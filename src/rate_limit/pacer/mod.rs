@@ -207,7 +207,7 @@ impl Pacer {
             self.pause.extend(now, delay);
         }
         if !explained {
-            self.feedback.refused(trip, delay.is_some());
+            self.feedback.refused(trip, delay);
         }
     }
 

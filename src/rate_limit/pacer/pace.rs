@@ -67,8 +67,10 @@ pub(super) struct Pace {
 
 impl Pace {
     /// Starts with the quota spent by `trip`, after about `accepted` calls in the last second.
-    pub(super) fn new(accepted: f64, trip: Trip) -> Self {
-        let per_second = accepted.max(1.0);
+    pub(super) fn new(accepted: f64, delay: Option<f64>, trip: Trip) -> Self {
+        // A server that asks for a few milliseconds has room for a call about that often.
+        let invited = delay.map_or(0.0, |delay| 1.0 / (delay + trip.latency()));
+        let per_second = accepted.max(invited).max(1.0);
         Self {
             per_second,
             next: trip.answered + 1.0 / per_second,
@@ -76,7 +78,7 @@ impl Pace {
             rounds: 1,
             measured: false,
             // A crowd can afford a bold guess, and a server that takes no bursts needs one.
-            least_guess: (trip.sent_since as f64).sqrt().max(1.0),
+            least_guess: (trip.sent_since as f64).sqrt().max(invited).max(1.0),
             hurry_to: f64::INFINITY,
             first_relevant: trip.next_sequence(),
             accepted,
