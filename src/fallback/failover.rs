@@ -35,7 +35,7 @@ type Rewrite<T> = Option<Arc<dyn Fn(&mut T) + Send + Sync>>;
 #[must_use]
 pub struct Failover {
     pub(super) service: AnyService,
-    /// It fails with our error, so it is one of our layers, whose retries and longer limits the
+    /// It is one of our layers, whose retries and longer limits the
     /// primary's attempt timeout must not cut short.
     pub(super) has_own_stack: bool,
     origin: Option<Uri>,
@@ -50,8 +50,8 @@ impl Failover {
     /// Fails over to `service`, which takes requests with a [`Body`].
     ///
     /// Wrap it in its own [`ResilienceLayer`](crate::ResilienceLayer) for its breaker, limits and
-    /// timeouts; of the primary's settings, only the deadline then reaches it. A service whose error
-    /// is not this crate's [`Error`] gets the primary's timeouts too, so that it cannot hang.
+    /// timeouts; of the primary's settings, only the deadline then reaches it. A bare client, or
+    /// a stack whose error is not [`Error`], gets the primary's timeouts too, so that it cannot hang.
     pub fn to<S, R>(service: S) -> Self
     where
         S: Service<Request<Body>, Response = Response<R>> + Clone + Send + Sync + 'static,
@@ -62,7 +62,7 @@ impl Failover {
     {
         Self {
             service: AnyService::new(service),
-            has_own_stack: TypeId::of::<S::Error>() == TypeId::of::<Error>(),
+            has_own_stack: is_a_layer::<S::Error, R>(),
             origin: None,
             added: HeaderMap::new(),
             kept: Vec::new(),
@@ -193,6 +193,15 @@ impl Failover {
         head.headers.remove(CONTENT_LENGTH);
         Some(Body::from(bytes).into_replay())
     }
+}
+
+fn is_a_layer<E: 'static, R: 'static>() -> bool {
+    // A bare `ReqwestService` fails with our error too, but no layer answers with reqwest's body.
+    #[cfg(feature = "reqwest")]
+    if TypeId::of::<R>() == TypeId::of::<reqwest::Body>() {
+        return false;
+    }
+    TypeId::of::<E>() == TypeId::of::<Error>()
 }
 
 fn parse_origin(text: &str) -> Checked<Uri> {

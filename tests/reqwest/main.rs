@@ -9,6 +9,7 @@ mod wire;
 
 mod bodies;
 mod errors;
+mod failover;
 mod layers;
 mod redirects;
 mod retries;

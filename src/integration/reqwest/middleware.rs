@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use reqwest_middleware::{Middleware, Next};
 use tower_service::Service;
 
+use super::RedirectsOff;
 use super::error;
 use super::exchange::{exchange, or_url};
 use crate::body::ReplayBody;
@@ -56,8 +57,11 @@ async fn run(
     let (url, has_body) = (request.url().clone(), request.body().is_some());
     let timeout = request.timeout().copied();
     let mut request = outbound(request, extensions).map_err(reqwest::Error::without_url)?;
+    // It describes this client, so it must not go with the request to a failover service.
+    let redirects_off = request.head_mut().extensions.remove();
     let mut below = Below {
         next,
+        redirects_off,
         has_body,
         timeout,
         callers_extensions: &Mutex::new(extensions),
@@ -97,6 +101,7 @@ fn outbound(
 #[derive(Clone)]
 struct Below<'a, 'e> {
     next: Next<'a>,
+    redirects_off: Option<RedirectsOff>,
     has_body: bool,
     timeout: Option<Duration>,
     callers_extensions: &'a Mutex<&'e mut Extensions>,
@@ -115,6 +120,9 @@ impl<'a> Service<Request<reqwest::Body>> for Below<'a, '_> {
         let below = self.clone();
         Box::pin(async move {
             let mut extensions = request.extensions().clone();
+            if let Some(redirects_off) = below.redirects_off {
+                extensions.insert(redirects_off);
+            }
             let send = |mut request: reqwest::Request| {
                 if below.has_body {
                     request.body_mut().get_or_insert_default();
@@ -125,7 +133,7 @@ impl<'a> Service<Request<reqwest::Body>> for Below<'a, '_> {
                 }
                 below.next.run(request, &mut extensions)
             };
-            let response = exchange(request, false, send).await;
+            let response = exchange(request, below.redirects_off.is_some(), send).await;
             hand_back(extensions, &mut below.callers_extensions.lock());
             Ok(response?.map(|body| body.map_err(error::read_in_body as _)))
         })
