@@ -10,6 +10,12 @@ use crate::header::{self, has_content_type};
 pub(crate) static STATUS: HeaderName = HeaderName::from_static("grpc-status");
 pub(crate) static TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 pub(crate) static PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
+/// Where a pushback goes once it has been acted on.
+pub(crate) static UPSTREAM_PUSHBACK: HeaderName =
+    HeaderName::from_static("upstream-retry-pushback-ms");
+/// No response has this header, and tonic strips it from everything that it sends. So a handler
+/// that passes a status on does not pass on the report, which would be false for its own caller.
+pub(crate) static REPORT: HeaderName = HeaderName::from_static("grpc-message-type");
 pub(crate) static PREVIOUS_ATTEMPTS: HeaderName =
     HeaderName::from_static("grpc-previous-rpc-attempts");
 
@@ -46,6 +52,40 @@ pub(crate) fn is_grpc(headers: &HeaderMap) -> bool {
 pub(crate) fn status(headers: &HeaderMap) -> Option<u8> {
     let code = header::parse(headers.get(&STATUS)?);
     Some(code.filter(|code| *code <= LAST_CODE).unwrap_or(UNKNOWN))
+}
+
+/// What the server said about another try.
+pub(crate) enum Pushback {
+    Absent,
+    After(Duration),
+    /// It was negative, unreadable or repeated.
+    Never,
+}
+
+pub(crate) fn pushback(headers: &HeaderMap) -> Pushback {
+    // Only beside a report was it renamed by a layer below, and not by a server that passed it on.
+    let renamed = headers.contains_key(&REPORT) && !headers.contains_key(&PUSHBACK);
+    let name = if renamed {
+        &UPSTREAM_PUSHBACK
+    } else {
+        &PUSHBACK
+    };
+    let mut values = headers.get_all(name).iter();
+    match (values.next().map(header::parse), values.next()) {
+        (None, _) => Pushback::Absent,
+        (Some(Some(millis)), None) => Pushback::After(Duration::from_millis(millis)),
+        _ => Pushback::Never,
+    }
+}
+
+/// Renames a pushback that invites another try. tonic puts it in the `Status`, and a handler that
+/// returned that with `?` would invite its own caller to run it again.
+pub(crate) fn rename_pushback(headers: &mut HeaderMap) {
+    if let Pushback::After(_) = pushback(headers)
+        && let Some(millis) = headers.remove(&PUSHBACK)
+    {
+        _ = headers.try_insert(&UPSTREAM_PUSHBACK, millis);
+    }
 }
 
 /// Whether the response is unfinished until its trailers bring a status. gRPC-Web has no trailers.

@@ -62,7 +62,7 @@ impl Drop for Watches {
 
 /// The body of a response that came through a layer.
 ///
-/// It yields the frames of `B` unchanged, enforces the idle limit and the deadline, and tells the
+/// It yields the data of `B` unchanged, enforces the idle limit and the deadline, and tells the
 /// circuit breaker how the stream ended. It is `Unpin`, `Send` and `Sync` whenever `B` is.
 #[pin_project]
 pub struct ResponseBody<B> {
@@ -183,8 +183,8 @@ where
         let last = polled.is_ready() && self.is_end_stream();
         let this = self.as_mut().project();
         let expired = match polled {
-            Poll::Ready(Some(Ok(frame))) => {
-                match frame.trailers_ref() {
+            Poll::Ready(Some(Ok(mut frame))) => {
+                match frame.trailers_mut() {
                     Some(trailers) if *this.grpc => {
                         if grpc::echoes_the_deadline(trailers, this.timer.deadline()) {
                             return self.fail(Error::new(Fault::timed_out(Phase::Deadline)));
@@ -193,6 +193,7 @@ where
                         {
                             return self.fail(Error::new(Fault::BodyBroken));
                         }
+                        grpc::rename_pushback(trailers);
                         this.watches.end(BodyEnd::GrpcTrailers(trailers))
                     }
                     Some(_) => this.watches.end(BodyEnd::Done),

@@ -1,7 +1,5 @@
 //! The default rules for HTTP, gRPC and errors.
 
-use std::time::Duration;
-
 use http::{HeaderMap, StatusCode};
 
 use super::delay::server_delay;
@@ -11,7 +9,8 @@ use super::view::ResponseView;
 use crate::body::BodyEnd;
 use crate::check::{self, Checked};
 use crate::error::{Error, Fault, Phase};
-use crate::{grpc, header};
+use crate::grpc::{self, Pushback};
+use crate::header;
 
 /// The gRPC codes that are worth another try, one bit each.
 #[derive(Clone, Copy, Debug)]
@@ -61,6 +60,8 @@ fn http_error(response: &ResponseView<'_>) -> Verdict {
         Some(retry) => Verdict {
             retry,
             invited: retry,
+            // A 429 that forbids a repeat may be a replay, or follow an attempt that acted.
+            processed: by_status.processed || !retry,
             ..by_status
         },
         None => by_status,
@@ -94,16 +95,10 @@ fn grpc_response(response: &ResponseView<'_>, codes: GrpcCodes) -> Verdict {
         }
     };
     let verdict = Verdict::permanent().with_health(grpc_health(code));
-    let mut pushbacks = response.headers().get_all(&grpc::PUSHBACK).iter();
-    let Some(pushback) = pushbacks.next() else {
-        return verdict.with_retry(codes.contains(code));
-    };
-    // A negative, unreadable or repeated pushback means "do not retry".
-    let Some(delay) = header::parse(pushback)
-        .filter(|_| pushbacks.next().is_none())
-        .map(Duration::from_millis)
-    else {
-        return verdict;
+    let delay = match grpc::pushback(response.headers()) {
+        Pushback::Absent => return verdict.with_retry(codes.contains(code)),
+        Pushback::Never => return verdict,
+        Pushback::After(delay) => delay,
     };
     match code {
         // Without a pushback this code can also mean "message too large", which is permanent.

@@ -1,12 +1,10 @@
 //! Carries a report into a `tonic::Status`, which tonic builds from headers alone.
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderValue};
 
 use super::{Report, StopReason};
+use crate::grpc;
 
-/// No response has this header, and tonic strips it from everything that it sends. So a handler
-/// that passes a status on does not pass on the report, which would be false for its own caller.
-static CARRIER: HeaderName = HeaderName::from_static("grpc-message-type");
 const LABEL: &str = "tower-steady-report";
 
 /// Whether the request comes from a generated tonic client, rather than through a proxy.
@@ -24,16 +22,21 @@ impl Report {
             processed_earlier,
             key,
         } = self;
+        // One that the server passed on must not look, beside a report, like the server's own.
+        if !headers.contains_key(&grpc::REPORT) {
+            headers.remove(&grpc::UPSTREAM_PUSHBACK);
+        }
+        grpc::rename_pushback(headers);
         let facts = format!("{LABEL} {attempts} {stop} {processed} {processed_earlier} ");
         let key = key.as_ref().map_or(&[][..], HeaderValue::as_bytes);
         if let Ok(mut value) = HeaderValue::from_bytes(&[facts.as_bytes(), key].concat()) {
             value.set_sensitive(true);
-            _ = headers.try_insert(&CARRIER, value);
+            _ = headers.try_insert(&grpc::REPORT, value);
         }
     }
 
     pub(crate) fn read_from(headers: &HeaderMap) -> Option<Self> {
-        let value = headers.get(&CARRIER)?.as_bytes();
+        let value = headers.get(&grpc::REPORT)?.as_bytes();
         let mut fields = value.splitn(6, |byte| *byte == b' ');
         let mut text = || str::from_utf8(fields.next()?).ok();
         text().filter(|label| *label == LABEL)?;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use http::HeaderValue;
 use tokio::time::{Instant, sleep_until};
 
 use super::plan::{Failure, Plan, Rules};
@@ -11,7 +12,7 @@ use crate::error::{Fault, Phase};
 use crate::pipeline::{Call, Next, Outbound, Outcome, PackedHeaders, Spare, Stage};
 use crate::report::StopReason;
 use crate::telemetry::EventKind;
-use crate::{clock, grpc, jitter};
+use crate::{clock, grpc, header, jitter};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Retrier {
@@ -174,7 +175,8 @@ fn worthwhile_and_safe<R>(call: &Call<'_>, outcome: &Outcome<R>) -> Result<(), S
     }
 }
 
-fn give_up<R>(call: &mut Call<'_>, outcome: Outcome<R>, reason: StopReason) -> Outcome<R> {
+fn give_up<R>(call: &mut Call<'_>, mut outcome: Outcome<R>, reason: StopReason) -> Outcome<R> {
+    withdraw_invitation(call, &mut outcome);
     call.stop = Some(reason);
     call.emit(EventKind::GaveUp {
         cause: outcome.cause(),
@@ -182,4 +184,30 @@ fn give_up<R>(call: &mut Call<'_>, outcome: Outcome<R>, reason: StopReason) -> O
         attempts: call.tally.attempts,
     });
     outcome
+}
+
+/// A server that asks for a write again counts on our key, or knows nothing of an earlier hop.
+/// A proxy that passed that on would have its own client make the write twice.
+fn withdraw_invitation<R>(call: &Call<'_>, outcome: &mut Outcome<R>) {
+    let (keyed_below, earlier_below) =
+        outcome.report_from_below().map_or((false, false), |below| {
+            (below.key.is_some(), below.processed_earlier)
+        });
+    let invites = outcome.verdict.retry && (outcome.verdict.permits_repeat() || earlier_below);
+    let keyed = call.asked.keyed || keyed_below;
+    let acted = earlier_below || (keyed && call.tally.processed);
+    if let Ok(response) = &mut outcome.result
+        && invites
+        && acted
+        && !call.repeatable
+    {
+        let headers = response.headers_mut();
+        _ = match grpc::status(headers) {
+            Some(_) => headers.try_insert(&grpc::PUSHBACK, (-1).into()),
+            None => {
+                headers.remove(header::STRIPE_SHOULD_RETRY);
+                headers.try_insert(header::SHOULD_RETRY, HeaderValue::from_static("false"))
+            }
+        };
+    }
 }
