@@ -1,8 +1,8 @@
 //! What the layer needs from a request before the handler may run: its key and its fingerprint.
 
 use bytes::Bytes;
-use http::Method;
 use http::request::Parts;
+use http::{Method, Uri};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 
 use super::layer::Settings;
@@ -60,10 +60,20 @@ where
 
 /// Leaves out the host and the headers, which proxies and tracing change from one try to the next.
 pub(super) fn fingerprint(head: &Parts, body: &[u8]) -> [u8; 32] {
+    let uri = whole_uri(head);
     key::digest(&[
         head.method.as_str().as_bytes(),
-        head.uri.path().as_bytes(),
-        head.uri.query().unwrap_or_default().as_bytes(),
+        uri.path().as_bytes(),
+        uri.query().unwrap_or_default().as_bytes(),
         body,
     ])
+}
+
+/// A nested axum router cuts off the prefix, which may be all that tells two resources apart.
+fn whole_uri(head: &Parts) -> &Uri {
+    #[cfg(feature = "axum")]
+    if let Some(axum::extract::OriginalUri(uri)) = head.extensions.get() {
+        return uri;
+    }
+    &head.uri
 }

@@ -1,17 +1,17 @@
 //! axum's body as a request body, and our error as a handler's response.
 
-use axum_core::response::{IntoResponse, Response};
+use axum::response::{IntoResponse, Response};
 use http_body_util::BodyExt;
 
 use super::inbound::gateway_status;
 use crate::body::{Body, Replay, ReplayBody};
 use crate::error::{BoxError, Error, Fault};
 
-impl ReplayBody for axum_core::body::Body {
+impl ReplayBody for axum::body::Body {
     type Sent = Self;
 
     fn into_replay(self) -> Replay<Self> {
-        let body = Body::new(self.map_err(axum_core::Error::into_inner));
+        let body = Body::new(self.map_err(axum::Error::into_inner));
         Replay::streamed(body, |body| Self::new(body.map_err(original)))
     }
 }

@@ -14,5 +14,7 @@ mod inbound_breaker;
 mod inbound_grpc;
 mod inbound_limits;
 mod inbound_timeouts;
+mod nested;
 mod outbound;
+mod passing_on;
 mod plain_hyper;
