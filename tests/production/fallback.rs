@@ -120,7 +120,7 @@ async fn an_unprocessed_write_fails_over_but_the_backup_is_not_assumed_to_honour
 async fn the_primarys_credentials_stay_behind_unless_asked_for() {
     let request = || {
         let mut request = Request::get(
-            "https://me:SECRET@primary.test/v1?q=a%20b&Api-Key=SECRET&key=SECRET&page_token=7&X-Amz-Signature=SECRET",
+            "https://me:SECRET@primary.test/v1?q=a%20b&Api-Key=SECRET&key=SECRET&private_token=SECRET&page_token=7&X-Amz-Signature=SECRET",
         );
         for name in ["authorization", "cookie", "x-api-key", "x-anything-at-all"] {
             request = request.header(name, "SECRET");
