@@ -60,9 +60,13 @@ impl Failover {
         R: http_body::Body + Send + 'static,
         R::Error: Into<BoxError>,
     {
+        let has_own_stack = TypeId::of::<S::Error>() == TypeId::of::<Error>();
+        // A bare `ReqwestService` fails with our error too, but no layer answers with its body.
+        #[cfg(feature = "reqwest")]
+        let has_own_stack = has_own_stack && TypeId::of::<R>() != TypeId::of::<reqwest::Body>();
         Self {
             service: AnyService::new(service),
-            has_own_stack: is_a_layer::<S::Error, R>(),
+            has_own_stack,
             origin: None,
             added: HeaderMap::new(),
             kept: Vec::new(),
@@ -193,15 +197,6 @@ impl Failover {
         head.headers.remove(CONTENT_LENGTH);
         Some(Body::from(bytes).into_replay())
     }
-}
-
-fn is_a_layer<E: 'static, R: 'static>() -> bool {
-    // A bare `ReqwestService` fails with our error too, but no layer answers with reqwest's body.
-    #[cfg(feature = "reqwest")]
-    if TypeId::of::<R>() == TypeId::of::<reqwest::Body>() {
-        return false;
-    }
-    TypeId::of::<E>() == TypeId::of::<Error>()
 }
 
 fn parse_origin(text: &str) -> Checked<Uri> {

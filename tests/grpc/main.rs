@@ -5,6 +5,7 @@
 mod breaker;
 mod deadlines;
 mod errors;
+mod failover;
 mod reports;
 mod retries;
 mod script;
