@@ -18,19 +18,35 @@ const CREDENTIAL_NAMES: [&str; 11] = [
     "private-token",
 ];
 
-/// Every header of every request comes here, and the last letter rules most of them out.
+/// The last six bytes of a name, with letter case folded away.
+#[inline]
+fn tail(name: &[u8]) -> u64 {
+    match *name {
+        [.., a, b, c, d, e, f] => u64::from_le_bytes([a, b, c, d, e, f, 0, 0]) | 0x2020_2020_2020,
+        _ => 0,
+    }
+}
+
+/// Every header of every request comes here, so this compares numbers and leaves text for the rest.
 #[inline]
 pub(crate) fn may_be_credential(name: &[u8]) -> bool {
-    matches!(name, [.., b'n' | b'y' | b'N' | b'Y'])
+    let ending = tail(name);
+    CREDENTIAL_NAMES
+        .iter()
+        .any(|credential| tail(credential.as_bytes()) == ending)
 }
 
 #[inline]
 pub(crate) fn is_credential(name: &[u8]) -> bool {
-    let ends_with = |ending: &&str| {
+    name == b"authorization" || (may_be_credential(name) && ends_as_a_credential(name))
+}
+
+#[inline(never)]
+fn ends_as_a_credential(name: &[u8]) -> bool {
+    CREDENTIAL_NAMES.iter().any(|ending| {
         let start = name.len().checked_sub(ending.len());
         start.is_some_and(|start| name[start..].eq_ignore_ascii_case(ending.as_bytes()))
-    };
-    may_be_credential(name) && CREDENTIAL_NAMES.iter().any(ends_with)
+    })
 }
 
 /// Further names of secrets, and how further names end, in lower case and without `-` and `_`.

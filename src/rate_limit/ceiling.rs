@@ -1,5 +1,6 @@
 //! The rates that the user set.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -125,7 +126,7 @@ impl Ceiling {
     }
 
     #[inline]
-    async fn admit(&self, call: &mut Call<'_>, head: &Parts) -> Result<(), Refusal> {
+    fn line(&self, call: &Call<'_>, head: &Parts) -> Cow<'_, Arc<Line<Supply>>> {
         let now = call.now;
         let make = || Line::new(self.allowance.rates.update(|rates| Supply::new(rates, now)));
         let line = self
@@ -135,21 +136,7 @@ impl Ceiling {
         if let Some(fleet) = &self.fleet {
             self.enlist(fleet, &line, call, head);
         }
-        if let Some(cost) = head.extensions.get::<Cost>() {
-            call.queue(&line, &cost.charge, &self.patience).await?;
-            cost.record_payment(&line);
-            return Ok(());
-        }
-        let requests = self.cost_by.as_ref().map_or(1, |cost_of| cost_of(head));
-        call.queue(
-            &line,
-            &Charge {
-                requests,
-                units: Vec::new(),
-            },
-            &self.patience,
-        )
-        .await
+        line
     }
 }
 
@@ -161,10 +148,24 @@ impl Stage for Ceiling {
         request: &mut Outbound<B>,
         next: &mut N,
     ) -> Outcome<N::Body> {
-        if self.allowance.rates.summary() > 0
-            && let Err(refusal) = self.admit(call, request.head()).await
-        {
-            return refuse(call, refusal);
+        if self.allowance.rates.summary() > 0 {
+            let head = request.head();
+            let (line, cost) = (self.line(call, head), head.extensions.get::<Cost>());
+            let charge = match cost {
+                Some(cost) => &cost.charge,
+                None => &Charge {
+                    requests: self.cost_by.as_ref().map_or(1, |cost_of| cost_of(head)),
+                    units: Vec::new(),
+                },
+            };
+            if !line.try_pass(charge, call.now)
+                && let Err(refusal) = call.queue(&line, charge, &self.patience).await
+            {
+                return refuse(call, refusal);
+            }
+            if let Some(cost) = cost {
+                cost.record_payment(&line);
+            }
         }
         next.send(call, request).await
     }

@@ -76,6 +76,13 @@ impl<M: Meter> Summarize for State<M> {
     }
 }
 
+impl<M: Meter> State<M> {
+    #[inline]
+    fn try_pass(&mut self, cost: &M::Cost, now: Instant) -> bool {
+        self.waiting == 0 && self.meter.take(now, cost).is_ok()
+    }
+}
+
 impl<M: Meter> Line<M> {
     pub(crate) fn new(meter: M) -> Self {
         Self {
@@ -106,6 +113,12 @@ impl<M: Meter> Line<M> {
         result
     }
 
+    /// Admits the call if it need not wait.
+    #[inline]
+    pub(crate) fn try_pass(&self, cost: &M::Cost, now: Instant) -> bool {
+        self.state.lock().try_pass(cost, now)
+    }
+
     /// Admits the call now (`None`), gives it a place to wait in, or refuses what cannot fit.
     #[inline]
     pub(crate) fn enter<'a>(
@@ -116,7 +129,7 @@ impl<M: Meter> Line<M> {
         patience: &Patience,
     ) -> Result<Option<Place<'a, M>>, Refusal> {
         let mut state = self.state.lock();
-        if state.waiting == 0 && state.meter.take(now, cost).is_ok() {
+        if state.try_pass(cost, now) {
             return Ok(None);
         }
         let limit = clock::after(now, patience.max_wait);
