@@ -193,8 +193,9 @@ impl Selector {
         if scheme.is_none() && !host.contains(['.', ':']) {
             return Ok(text);
         }
+        let malformed = host.trim().is_empty() || scheme.is_some_and(|scheme| scheme.contains('/'));
         check::require(
-            path.is_empty() && !host.contains(['?', '#', '@']),
+            !malformed && path.is_empty() && !host.contains(['?', '#', '@']),
             text.trim_end_matches('/'),
             "must be a name, a host or an origin, with no path, query or credentials",
         )
@@ -284,5 +285,21 @@ mod tests {
         }
         assert!(Selector::new("a.test:443").matches(&at("https://me:pw@a.test")));
         assert!(Selector::new("service-7").matches(&at("/path")));
+    }
+
+    /// A file's keys are checked as they are read, and again by a setter that would panic.
+    #[test]
+    fn text_that_passes_the_check_passes_it_again() {
+        for text in ["https:/://", "https://", "https:// /"] {
+            assert!(Selector::check(text).is_err(), "{text}");
+        }
+        let alphabet = b"a.:/ ";
+        for number in 0..5usize.pow(7) {
+            let letter = |place| char::from(alphabet[number / 5usize.pow(place) % 5]);
+            let text: String = (0..7).map(letter).collect();
+            if let Ok(passed) = Selector::check(&text) {
+                assert!(Selector::check(passed).is_ok(), "{text:?}");
+            }
+        }
     }
 }

@@ -69,13 +69,15 @@ pub fn config(data: &[u8]) {
     });
 }
 
-/// Any text can select a dependency, and a URI's own host and origin do select it.
+/// Any text is refused or can select a dependency, and a URI's own host and origin do select it.
 pub fn selector(data: &[u8]) {
     let text = String::from_utf8_lossy(data);
     let (text, uri) = text.split_once('\n').unwrap_or((&text, "http://a.test"));
-    _ = serde_json::from_value::<ResilienceLayer>(json!({ "dependencies": { text: {} } }));
     let Ok(uri) = uri.parse::<Uri>() else { return };
     let is_selected_by = |selector: &str| {
+        // The setter panics on what a file is refused for, and on nothing else.
+        let file = json!({ "dependencies": { selector: {} } });
+        serde_json::from_value::<ResilienceLayer>(file).ok()?;
         let once = ResilienceLayer::new().retry(RetryLayer::new().max_retries(0));
         let layer = ResilienceLayer::new().for_dependency(selector, once);
         assert!(layer.override_for(selector).is_some());
@@ -86,15 +88,16 @@ pub fn selector(data: &[u8]) {
         *request.uri_mut() = uri.clone();
         run(client.oneshot(request)).unwrap();
         _ = format!("{:?}", layer.circuits().dependency(selector).circuits());
-        arrivals.lock().unwrap().len() == 1
+        Some(arrivals.lock().unwrap().len() == 1)
     };
-    if !text.trim().is_empty() {
-        is_selected_by(text);
-    }
+    is_selected_by(text);
     if let Some(host) = uri.host().filter(|host| !host.is_empty()) {
-        assert!(is_selected_by(&host.to_ascii_uppercase()));
+        assert_ne!(is_selected_by(&host.to_ascii_uppercase()), Some(false));
     }
     if let (Some(scheme), Some(authority)) = (uri.scheme(), uri.authority()) {
-        assert!(is_selected_by(&format!("{scheme}://{authority}")));
+        assert_ne!(
+            is_selected_by(&format!("{scheme}://{authority}")),
+            Some(false)
+        );
     }
 }
