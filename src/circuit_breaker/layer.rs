@@ -7,9 +7,7 @@ use super::rules::Rules;
 use super::stage::Breaker;
 use super::window::Span;
 use crate::check::{self, setting};
-use crate::pipeline::{
-    Call, Inner, Outbound, Outcome, Pipeline, Shared, Stage, Upstream, middleware, shared_setters,
-};
+use crate::pipeline::{Shared, middleware, shared_setters};
 
 /// Keeps a circuit for each [`Dependency`](crate::Dependency), and refuses calls at once while it
 /// is open.
@@ -170,25 +168,4 @@ impl Default for CircuitBreakerLayer {
     }
 }
 
-impl Pipeline for CircuitBreakerLayer {
-    fn shared(&self) -> &Shared {
-        &self.shared
-    }
-
-    async fn serve<B: Send + 'static, S: Inner<B>>(
-        &self,
-        call: &mut Call<'_>,
-        request: &mut Outbound<B>,
-        inner: &mut S,
-    ) -> Outcome<S::Body> {
-        self.breaker
-            .run(
-                call,
-                request,
-                &mut Upstream::new(inner, &self.shared.classifier),
-            )
-            .await
-    }
-}
-
-middleware!(CircuitBreakerLayer => CircuitBreaker, any);
+middleware!(CircuitBreakerLayer.breaker => CircuitBreaker, any);

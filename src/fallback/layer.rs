@@ -5,10 +5,7 @@ use http::Response;
 use super::failover::Failover;
 use super::stage::{Alternatives, Failure};
 use crate::body::Body;
-use crate::pipeline::{
-    Call, Inner, Outbound, Outcome, Pipeline, Shared, Stage, Upstream, middleware, repeat_setters,
-    shared_setters,
-};
+use crate::pipeline::{Shared, middleware, repeat_setters, shared_setters};
 
 /// Gives a call that failed to other services in order, and then to a function.
 ///
@@ -52,25 +49,4 @@ impl FallbackLayer {
     shared_setters!();
 }
 
-impl Pipeline for FallbackLayer {
-    fn shared(&self) -> &Shared {
-        &self.shared
-    }
-
-    async fn serve<B: Send + 'static, S: Inner<B>>(
-        &self,
-        call: &mut Call<'_>,
-        request: &mut Outbound<B>,
-        inner: &mut S,
-    ) -> Outcome<S::Body> {
-        self.alternatives
-            .run(
-                call,
-                request,
-                &mut Upstream::new(inner, &self.shared.classifier),
-            )
-            .await
-    }
-}
-
-middleware!(FallbackLayer => Fallback, replayed);
+middleware!(FallbackLayer.alternatives => Fallback, replayed);

@@ -4,10 +4,7 @@ use std::time::Duration;
 use super::stage::{Delay, Hedger};
 use crate::budget::{Accounts, Budget};
 use crate::check::{self, setting};
-use crate::pipeline::{
-    Call, Inner, Outbound, Outcome, Pipeline, Shared, Stage, Upstream, middleware, repeat_setters,
-    shared_setters,
-};
+use crate::pipeline::{Shared, middleware, repeat_setters, shared_setters};
 
 /// Sends a second attempt when the first is slow. The first good answer wins, and the other
 /// attempt is cancelled.
@@ -73,25 +70,4 @@ impl Default for HedgeLayer {
     }
 }
 
-impl Pipeline for HedgeLayer {
-    fn shared(&self) -> &Shared {
-        &self.shared
-    }
-
-    async fn serve<B: Send + 'static, S: Inner<B>>(
-        &self,
-        call: &mut Call<'_>,
-        request: &mut Outbound<B>,
-        inner: &mut S,
-    ) -> Outcome<S::Body> {
-        self.hedger
-            .run(
-                call,
-                request,
-                &mut Upstream::new(inner, &self.shared.classifier),
-            )
-            .await
-    }
-}
-
-middleware!(HedgeLayer => Hedge, replayed);
+middleware!(HedgeLayer.hedger => Hedge, replayed);

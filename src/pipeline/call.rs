@@ -1,6 +1,5 @@
 use std::time::Duration;
 
-use http::Response;
 use http::request::Parts;
 use tokio::time::Instant;
 
@@ -9,12 +8,12 @@ use super::limits::Limits;
 use super::outcome::Outcome;
 use super::shared::Shared;
 use super::timer::SpareTimers;
-use crate::body::ResponseBody;
+
 use crate::classify::Asked;
 use crate::dependency::{Dependency, ServiceId};
 use crate::error::{Error, Fault};
 use crate::policy::Deadline;
-use crate::report::{Key, Report, StopReason};
+use crate::report::{Key, StopReason, metadata};
 use crate::state::{Line, Meter, Patience, Refusal};
 use crate::telemetry::{EventKind, Observer};
 use crate::{clock, grpc};
@@ -41,8 +40,7 @@ pub(crate) struct Call<'a> {
     pub(crate) limits: Limits,
     pub(crate) tally: Tally,
     pub(crate) stop: Option<StopReason>,
-    #[cfg(feature = "tonic")]
-    ends_in_tonic: bool,
+    pub(super) ends_in_tonic: bool,
 }
 
 /// The attempts so far.
@@ -88,8 +86,7 @@ impl<'a> Call<'a> {
             limits: Limits::NONE,
             tally: Tally::default(),
             stop: None,
-            #[cfg(feature = "tonic")]
-            ends_in_tonic: grpc && crate::report::metadata::ends_in_tonic(&head.extensions),
+            ends_in_tonic: grpc && metadata::ends_in_tonic(&head.extensions),
         }
     }
 
@@ -126,81 +123,5 @@ impl<'a> Call<'a> {
             self.queued = true;
         }
         Ok(())
-    }
-
-    /// Gives the outcome to the caller, with the report unless it is a first-try success.
-    #[inline(always)]
-    pub(super) fn finish<R>(
-        &self,
-        outcome: Outcome<R>,
-    ) -> Result<Response<ResponseBody<R>>, Error> {
-        if self.tally.attempts == 1
-            && outcome.verdict.is_success()
-            && outcome.result.is_ok()
-            && self.stop.is_none()
-        {
-            return outcome.result.map(|mut response| {
-                self.tag(response.body_mut());
-                *response
-            });
-        }
-        self.finish_with_report(outcome)
-    }
-
-    /// A body that breaks later is a failed call too, so it carries what its error must report.
-    #[inline]
-    fn tag<R>(&self, body: &mut ResponseBody<R>) {
-        body.reporting(self.tally.attempts, self.key.clone());
-    }
-
-    #[cold]
-    fn finish_with_report<R>(
-        &self,
-        outcome: Outcome<R>,
-    ) -> Result<Response<ResponseBody<R>>, Error> {
-        let below = outcome.report_from_below();
-        let unretried = if outcome.verdict.is_success() {
-            StopReason::Succeeded
-        } else {
-            StopReason::RetryDisabled
-        };
-        let report = Report {
-            attempts: self.tally.attempts,
-            stop: self
-                .stop
-                .or(below.map(|report| report.stop))
-                .unwrap_or(unretried),
-            processed: self.tally.processed,
-            processed_earlier: self.tally.processed_before_last,
-            key: self
-                .key
-                .as_ref()
-                .map(Key::to_header)
-                .or_else(|| below?.key.clone()),
-        };
-        match outcome.result {
-            Ok(mut response) => {
-                #[cfg(feature = "tonic")]
-                if self.ends_in_tonic {
-                    report.write_to(response.headers_mut());
-                    // tonic would read a proxy's error page as messages, and say INTERNAL. Without
-                    // the page it takes the code from the HTTP status, as gRPC specifies.
-                    if !response.status().is_success() && !grpc::is_grpc(response.headers()) {
-                        *response.body_mut() = ResponseBody::default();
-                    }
-                }
-                response.extensions_mut().insert(report);
-                self.tag(response.body_mut());
-                Ok(*response)
-            }
-            Err(mut error) => {
-                *error.report_mut() = report;
-                Err(if self.asked.grpc {
-                    error.for_grpc()
-                } else {
-                    error
-                })
-            }
-        }
     }
 }

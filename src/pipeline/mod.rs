@@ -7,6 +7,8 @@
 mod call;
 mod embargo;
 mod exchange;
+mod finish;
+mod inner;
 mod key;
 mod limits;
 mod outcome;
@@ -21,7 +23,7 @@ mod upstream;
 
 pub(crate) use call::Call;
 pub(crate) use embargo::Embargo;
-pub(crate) use exchange::Inner;
+pub(crate) use inner::Inner;
 pub(crate) use key::HonouredKey;
 pub(crate) use limits::{Limit, Limits};
 pub(crate) use outcome::{Outcome, Paced};

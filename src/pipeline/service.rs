@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use http::{Request, Response};
 
 use super::call::Call;
-use super::exchange::Inner;
+use super::inner::Inner;
 use super::outcome::Outcome;
 use super::request::Outbound;
 use super::shared::Shared;
@@ -105,7 +105,27 @@ impl<R> fmt::Debug for ResponseFuture<R> {
 /// Defines the service of a layer that implements [`Pipeline`].
 ///
 /// A layer that repeats or times the request body takes `replayed` bodies; any other takes `any`.
+/// One that only runs the stage in one of its fields names that field, and gets its `Pipeline` too.
 macro_rules! middleware {
+    ($layer:ident.$stage:ident => $service:ident, $bodies:ident) => {
+        impl $crate::pipeline::Pipeline for $layer {
+            fn shared(&self) -> &$crate::pipeline::Shared {
+                &self.shared
+            }
+
+            async fn serve<B: Send + 'static, S: $crate::pipeline::Inner<B>>(
+                &self,
+                call: &mut $crate::pipeline::Call<'_>,
+                request: &mut $crate::pipeline::Outbound<B>,
+                inner: &mut S,
+            ) -> $crate::pipeline::Outcome<S::Body> {
+                let mut upstream = $crate::pipeline::Upstream::new(inner, &self.shared.classifier);
+                $crate::pipeline::Stage::run(&self.$stage, call, request, &mut upstream).await
+            }
+        }
+
+        $crate::pipeline::middleware!($layer => $service, $bodies);
+    };
     ($layer:ident => $service:ident, replayed) => {
         $crate::pipeline::middleware!($layer => $service, [$crate::ReplayBody], B::Sent, B::into_replay);
     };

@@ -4,7 +4,8 @@ use tracing::Span;
 
 use super::call::{Call, Tally};
 use super::embargo::Embargo;
-use super::exchange::{Inner, become_ready, exchange};
+use super::exchange::exchange;
+use super::inner::{Inner, become_ready};
 use super::outcome::Outcome;
 use super::request::Outbound;
 use super::stage::Next;

@@ -2,15 +2,21 @@
 
 use http::{HeaderMap, HeaderValue};
 
-use super::{Report, StopReason};
+use super::Report;
 use crate::grpc;
 
 const LABEL: &str = "tower-steady-report";
 
 /// Whether the request comes from a generated tonic client, rather than through a proxy.
+#[cfg(feature = "tonic")]
 #[inline]
 pub(crate) fn ends_in_tonic(request: &http::Extensions) -> bool {
     request.get::<tonic::GrpcMethod<'static>>().is_some()
+}
+
+#[cfg(not(feature = "tonic"))]
+pub(crate) fn ends_in_tonic(_: &http::Extensions) -> bool {
+    false
 }
 
 impl Report {
@@ -35,6 +41,7 @@ impl Report {
         }
     }
 
+    #[cfg(feature = "tonic")]
     pub(crate) fn read_from(headers: &HeaderMap) -> Option<Self> {
         let value = headers.get(&grpc::REPORT)?.as_bytes();
         let mut fields = value.splitn(6, |byte| *byte == b' ');
@@ -42,7 +49,7 @@ impl Report {
         text().filter(|label| *label == LABEL)?;
         Some(Self {
             attempts: text()?.parse().ok()?,
-            stop: StopReason::named(text()?)?,
+            stop: super::StopReason::named(text()?)?,
             processed: text()?.parse().ok()?,
             processed_earlier: text()?.parse().ok()?,
             key: fields.next().and_then(secret),
@@ -50,6 +57,7 @@ impl Report {
     }
 }
 
+#[cfg(feature = "tonic")]
 fn secret(key: &[u8]) -> Option<HeaderValue> {
     let mut key = HeaderValue::from_bytes(key).ok()?;
     key.set_sensitive(true);

@@ -1,7 +1,6 @@
 //! What happened during a call.
 
 mod key;
-#[cfg(feature = "tonic")]
 pub(crate) mod metadata;
 mod stop;
 
