@@ -13,6 +13,7 @@ use super::rules::Rules;
 use crate::body::{BodyEnd, BodyWatcher};
 use crate::classify::{Health, health_at_end};
 use crate::dependency::{Dependency, Selector};
+use crate::error::{Error, Fault};
 use crate::state::{Counters, Evictable, Keyed, Summarized};
 use crate::telemetry::{self, CircuitState, EventKind, Observer};
 
@@ -198,6 +199,16 @@ impl Circuit {
         }
     }
 
+    /// Records a call that ended in `error`.
+    pub(super) fn record_error(&self, ticket: Ticket, error: &Error, health: Health, slow: bool) {
+        let broke = health == Health::Failure
+            && matches!(error.fault(), Fault::Interrupted | Fault::BodyBroken);
+        if broke && !self.update(|machine| machine.is_new_break(ticket, Instant::now())) {
+            return self.counts.increment(Count::Failures as usize);
+        }
+        self.record(ticket, health, slow);
+    }
+
     /// Notes a good head, and returns the token under which the body's end is to be reported.
     #[inline]
     pub(super) fn await_body(&self, ticket: Ticket, slow: bool) -> u64 {
@@ -221,7 +232,11 @@ impl Circuit {
 
 impl BodyWatcher for Circuit {
     fn ended(&self, token: u64, end: BodyEnd<'_>) {
-        self.record(Ticket(token >> 1), health_at_end(end), token & 1 == 1);
+        let (ticket, health, slow) = (Ticket(token >> 1), health_at_end(end), token & 1 == 1);
+        match end {
+            BodyEnd::Broken(error) => self.record_error(ticket, error, health, slow),
+            _ => self.record(ticket, health, slow),
+        }
     }
 }
 

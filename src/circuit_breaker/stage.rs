@@ -57,7 +57,8 @@ impl Stage for Breaker {
                         circuit.await_body(ticket, slow),
                     );
                 }
-                _ => circuit.record(ticket, outcome.verdict.health, slow),
+                Ok(_) => circuit.record(ticket, outcome.verdict.health, slow),
+                Err(error) => circuit.record_error(ticket, error, outcome.verdict.health, slow),
             }
         }
         outcome

@@ -3,6 +3,7 @@
 use http::{Method, StatusCode};
 use tracing::Span;
 use tracing::field::{Empty, display};
+use tracing::level_filters::LevelFilter;
 
 use super::event::Cause;
 use crate::dependency::{Dependency, Origin};
@@ -11,9 +12,17 @@ const KNOWN_METHODS: [&str; 10] = [
     "GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS", "QUERY", "TRACE", "CONNECT",
 ];
 
-/// `url.full` holds only the origin, since paths and queries carry secrets.
 #[inline]
 pub(crate) fn attempt_span(dependency: &Dependency, method: &Method, resend_count: u32) -> Span {
+    // With tracing's `log` feature, which axum turns on, a span that nobody wants is still filled in.
+    if LevelFilter::current() < LevelFilter::INFO {
+        return Span::none();
+    }
+    describe(dependency, method, resend_count)
+}
+
+/// `url.full` holds only the origin, since paths and queries carry secrets.
+fn describe(dependency: &Dependency, method: &Method, resend_count: u32) -> Span {
     let known = || {
         KNOWN_METHODS
             .into_iter()

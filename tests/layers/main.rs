@@ -7,6 +7,7 @@ mod fixtures;
 mod peers;
 
 mod backoff;
+mod breaker_breaks;
 mod breaker_handle;
 mod breaker_probes;
 mod breaker_trips;

@@ -1,5 +1,6 @@
 //! One circuit's state machine.
 
+mod breaks;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -31,7 +32,10 @@ pub(super) struct Transition {
 #[derive(Debug)]
 enum State {
     Closed {
+        first_ticket: Ticket,
+        /// Renewed at each break that counts.
         ticket: Ticket,
+        last_break: Option<Instant>,
         window: Window,
         streak: u32,
     },
@@ -171,10 +175,11 @@ impl Machine {
         let counts = failed || health == Health::Success;
         match &mut self.state {
             State::Closed {
-                ticket: current,
+                first_ticket,
                 window,
                 streak,
-            } if counts && ticket == *current => {
+                ..
+            } if counts && ticket.0 >= first_ticket.0 => {
                 *streak = if failed { streak.saturating_add(1) } else { 0 };
                 let totals = window.record(Totals::one(failed, slow), &now);
                 if let Some(reason) = self.rules.reason_to_open(*streak, totals) {
@@ -250,7 +255,9 @@ impl Machine {
 
 fn closed(rules: &Rules, ticket: Ticket) -> State {
     State::Closed {
+        first_ticket: ticket,
         ticket,
+        last_break: None,
         window: Window::new(rules.window),
         streak: 0,
     }
