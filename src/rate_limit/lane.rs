@@ -77,6 +77,15 @@ impl Lane {
         self.line.summary() == OPEN
     }
 
+    /// Notes an accepted call that advertises nothing. False if a pacer needs to hear of it.
+    fn open_unless_paced(&self) -> bool {
+        self.is_open()
+            || self.line.update(|slot| {
+                slot.answered |= slot.pacer.is_none();
+                slot.pacer.is_none()
+            })
+    }
+
     pub(super) fn line_if_paced(&self) -> Option<&Line<Slot>> {
         (self.line.summary() == PACED).then_some(&self.line)
     }
@@ -156,7 +165,7 @@ impl Ticket<'_> {
         delay: Option<Duration>,
         quotas: &[Quota],
     ) -> bool {
-        if !throttled && quotas.is_empty() && self.lane.is_open() {
+        if !throttled && quotas.is_empty() && self.lane.open_unless_paced() {
             return true;
         }
         self.lane.with_pacer(|pacer, now| {

@@ -117,11 +117,13 @@ impl<T: Evictable> Others<T> {
         self.map
             .retain(|_, entry| in_use(entry) || !entry.is_at_rest(now));
         let mut excess = self.map.len().saturating_sub(CAPACITY * 3 / 4);
-        self.map.retain(|_, entry| {
-            let evict = excess > 0 && !in_use(entry);
-            excess -= usize::from(evict);
-            !evict
-        });
+        if excess > 0 {
+            self.map.retain(|_, entry| {
+                let evict = excess > 0 && !in_use(entry);
+                excess -= usize::from(evict);
+                !evict
+            });
+        }
         self.sweep_at = CAPACITY.max(self.map.len() * 4 / 3);
     }
 }

@@ -37,7 +37,9 @@ impl Series {
 
     fn new(label: String) -> Self {
         Self {
-            attempts: Key::from_parts(ATTEMPTS, vec![Label::new(DEPENDENCY, label.clone())]),
+            // Retained, or a recorder that keeps keys copies this one on every call.
+            attempts: Key::from_parts(ATTEMPTS, vec![Label::new(DEPENDENCY, label.clone())])
+                .to_retained(),
             label,
             circuits: Mutex::default(),
         }
