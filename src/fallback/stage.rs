@@ -7,7 +7,7 @@ use http::{Method, Response, Uri};
 use tokio::time::Instant;
 
 use super::failover::Failover;
-use crate::body::{Body, DEFAULT_REPLAY_CAP, ResponseBody};
+use crate::body::{Body, ResponseBody};
 use crate::classify::{Classifier, Health, Verdict};
 use crate::error::{BoxError, ErrorKind};
 use crate::pipeline::{
@@ -71,7 +71,7 @@ impl Stage for Alternatives {
         let mut spare = if self.services.is_empty() {
             None
         } else {
-            Spare::of(request, DEFAULT_REPLAY_CAP, &mut headers)
+            Spare::of(request, call.replay_cap, &mut headers)
         };
         let mut outcome = next.send(call, request).await;
         if let Some(spare) = spare.as_mut().filter(|_| is_unavailable(&outcome)) {

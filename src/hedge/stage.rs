@@ -9,7 +9,7 @@ use http::StatusCode;
 use tokio::time::{Instant, timeout_at};
 
 use super::latency::Latency;
-use crate::body::DEFAULT_REPLAY_CAP;
+
 use crate::budget::Accounts;
 use crate::classify::Health;
 use crate::clock;
@@ -51,7 +51,7 @@ impl Stage for Hedger {
             }
         };
         let mut headers = PackedHeaders::new();
-        let spare = delay.and_then(|_| Spare::of(request, DEFAULT_REPLAY_CAP, &mut headers));
+        let spare = delay.and_then(|_| Spare::of(request, call.replay_cap, &mut headers));
         let outcome = match delay.zip(spare) {
             Some((delay, mut spare)) => self.race(call, request, &mut spare, next, delay).await,
             None => next.send(call, request).await,

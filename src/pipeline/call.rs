@@ -9,6 +9,7 @@ use super::outcome::Outcome;
 use super::shared::Shared;
 use super::timer::SpareTimers;
 
+use crate::body::DEFAULT_REPLAY_CAP;
 use crate::classify::Asked;
 use crate::dependency::{Dependency, ServiceId};
 use crate::error::{Error, Fault};
@@ -38,6 +39,8 @@ pub(crate) struct Call<'a> {
     pub(crate) queued: bool,
     pub(crate) deadline: Option<Instant>,
     pub(crate) limits: Limits,
+    /// How much of a streamed body any stage may keep for another attempt.
+    pub(crate) replay_cap: usize,
     pub(crate) tally: Tally,
     pub(crate) stop: Option<StopReason>,
     pub(super) ends_in_tonic: bool,
@@ -84,6 +87,7 @@ impl<'a> Call<'a> {
                 grpc_deadline,
             ),
             limits: Limits::NONE,
+            replay_cap: DEFAULT_REPLAY_CAP,
             tally: Tally::default(),
             stop: None,
             ends_in_tonic: grpc && metadata::ends_in_tonic(&head.extensions),

@@ -18,7 +18,7 @@ use crate::{clock, grpc, header, jitter};
 pub(crate) struct Retrier {
     pub(super) rules: Rules,
     pub(super) accounts: Accounts,
-    pub(super) replay_cap: usize,
+    pub(crate) replay_cap: usize,
 }
 
 impl Stage for Retrier {

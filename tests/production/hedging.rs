@@ -224,3 +224,21 @@ async fn a_write_is_not_answered_by_the_rejection_that_its_rival_caused() {
         assert_eq!(response.unwrap().status(), answer, "{method}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_presets_replay_cap_holds_for_hedging_and_failover() {
+    use tower_steady::{Failover, FallbackLayer, RetryLayer};
+
+    for (cap, attempts) in [(3, 1), (4, 2)] {
+        let upstream = Upstream::new([Reply::status(503).delay(secs(1)), Reply::ok()]);
+        let client = ResilienceLayer::new()
+            .retry(RetryLayer::new().replay_cap(cap))
+            .hedge(hedge())
+            .fallback(FallbackLayer::new().fail_over(Failover::to(upstream.clone())))
+            .layer(upstream.clone());
+        let chunks = ["ab", "cd"].map(|chunk| Ok::<_, Error>(Frame::data(chunk.as_bytes())));
+        let request = Request::put(URL).body(Body::new(StreamBody::new(stream::iter(chunks))));
+        client.oneshot(request.unwrap()).await.unwrap();
+        assert_eq!(upstream.request_count(), attempts);
+    }
+}
