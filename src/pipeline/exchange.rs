@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::task::{Context, Poll, ready};
 
 use http::Response;
+use tokio::task::coop::has_budget_remaining;
 use tokio::time::Instant;
 use tracing::Span;
 
@@ -43,35 +44,47 @@ pub(super) async fn exchange<B, S: Inner<B>>(
         service.call(request.send(&mut upload))
     });
     let mut timer = Timer::new(call.timers);
+    let mut overdue = false;
     poll_fn(|cx| {
-        let _entered = span.enter();
-        let error = match future.as_mut().poll(cx) {
-            Poll::Ready(Ok(response))
-                if call.asked.grpc
-                    && grpc::echoes_the_deadline(response.headers(), call.deadline) =>
-            {
-                Error::new(clock.past_deadline(Instant::now(), false))
-            }
-            Poll::Ready(Ok(response)) => {
-                let (idle, upload) = (call.limits.idle.get(), upload.take());
-                let wrap =
-                    |body| ResponseBody::new(body, call.asked.grpc, idle, call.deadline, upload);
-                let mut response = Box::write(Box::new_uninit(), response.map(wrap));
-                if call.asked.grpc && grpc::owes_status(&response) {
-                    response.body_mut().owe_status();
+        loop {
+            let _entered = span.enter();
+            let error = match future.as_mut().poll(cx) {
+                Poll::Ready(Ok(response))
+                    if call.asked.grpc
+                        && grpc::echoes_the_deadline(response.headers(), call.deadline) =>
+                {
+                    Error::new(clock.past_deadline(Instant::now(), false))
                 }
-                timer.hand_on();
-                return Poll::Ready(Ok(response));
-            }
-            Poll::Ready(Err(error)) => Error::from(error.into()),
-            Poll::Pending => Error::new(ready!(poll_expired(
-                &clock,
-                upload.as_ref(),
-                &mut timer,
-                cx
-            ))),
-        };
-        Poll::Ready(Err(refine(error, &clock, upload.as_ref(), bytes_in_memory)))
+                Poll::Ready(Ok(response)) => {
+                    let (idle, upload) = (call.limits.idle.get(), upload.take());
+                    let wrap = |body| {
+                        ResponseBody::new(body, call.asked.grpc, idle, call.deadline, upload)
+                    };
+                    let mut response = Box::write(Box::new_uninit(), response.map(wrap));
+                    if call.asked.grpc && grpc::owes_status(&response) {
+                        response.body_mut().owe_status();
+                    }
+                    timer.hand_on();
+                    return Poll::Ready(Ok(response));
+                }
+                Poll::Ready(Err(error)) => Error::from(error.into()),
+                Poll::Pending => {
+                    let fault = ready!(poll_expired(&clock, upload.as_ref(), &mut timer, cx));
+                    // A separate layer below has the same deadline and knows more about the call, such
+                    // as its attempts and its key. So the inner future gets one more look.
+                    if !std::mem::replace(&mut overdue, true) {
+                        timer.fall_behind();
+                        if has_budget_remaining() {
+                            continue;
+                        }
+                        cx.waker().wake_by_ref();
+                        return Poll::Pending;
+                    }
+                    Error::new(fault)
+                }
+            };
+            return Poll::Ready(Err(refine(error, &clock, upload.as_ref(), bytes_in_memory)));
+        }
     })
     .await
 }
@@ -88,7 +101,7 @@ fn poll_expired(
         let now = match timer.poll(cx) {
             None => clock.sent,
             Some(Poll::Pending) => return Poll::Pending,
-            Some(Poll::Ready(())) => Instant::now(),
+            Some(Poll::Ready(time)) => time,
         };
         match clock.check(now, upload.map(Upload::progress)) {
             Err(fault) => return Poll::Ready(fault),

@@ -3,7 +3,7 @@
 //! Putting a timer into Tokio's wheel and taking it out again locks the wheel twice and can wake
 //! the driver, and nearly every call ends long before its timer. So a finished call leaves its
 //! timer running, and the next one adopts it: it fires too early for that call, which is harmless,
-//! since a call checks the clock when it is woken.
+//! since the call then sets it for its own time.
 
 use std::cell::RefCell;
 use std::pin::{Pin, pin};
@@ -55,11 +55,23 @@ impl<'a> Timer<'a> {
         }
     }
 
-    /// `None` if it has never been armed.
+    /// The time that it was set for, once that has come. `None` if it has never been armed.
+    ///
+    /// Unlike the clock, that time vouches for Tokio having got as far with every other timer.
     #[inline]
-    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Option<Poll<()>> {
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Option<Poll<Instant>> {
+        let (_, sleep) = self.running.as_mut()?;
         // A busy inner future must not starve the timer of Tokio's task budget.
-        Some(pin!(unconstrained(self.running.as_mut()?.1.as_mut())).poll(cx))
+        let fired = pin!(unconstrained(sleep.as_mut())).poll(cx);
+        Some(fired.map(|()| sleep.deadline()))
+    }
+
+    /// Sets it again for the same time, which puts it behind the timers being fired with it.
+    pub(super) fn fall_behind(&mut self) {
+        if let Some((_, sleep)) = &mut self.running {
+            let time = sleep.deadline();
+            sleep.as_mut().reset(time);
+        }
     }
 
     /// Leaves the timer for another call. Until then it holds this task's waker, so the task may be

@@ -54,3 +54,23 @@ fn one_client_keeps_its_limits_on_any_runtime() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn at_a_shared_deadline_the_innermost_layer_reports() {
+    use tower_steady::{ConcurrencyLimitLayer, IdempotencyKeyLayer, ReportExt};
+
+    let client = tower::ServiceBuilder::new()
+        .layer(TimeoutLayer::whole_call(secs(1)))
+        .layer(IdempotencyKeyLayer::new())
+        .layer(ConcurrencyLimitLayer::new(1))
+        .service(Upstream::new([Reply::ok().then_stall()]));
+    let call = || client.clone().oneshot(crate::support::post(URL, "pay"));
+    let _holds_the_slot = call().await.unwrap();
+
+    // So many expire in one task that it runs out of Tokio's budget.
+    let crowd = tokio::spawn(futures_util::future::join_all((0..500).map(|_| call())));
+    for report in crowd.await.unwrap().iter().map(ReportExt::report) {
+        assert_eq!(report.attempts(), 0);
+        assert!(report.idempotency_key().is_some());
+    }
+}
