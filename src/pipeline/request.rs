@@ -47,9 +47,7 @@ impl<B> Outbound<B> {
     /// Gives up the request as the inner service takes it, and the progress of a streamed body.
     #[inline(always)]
     pub(super) fn send(&mut self, upload: &mut Option<Upload>) -> Request<B> {
-        let Some((head, body)) = self.0.take() else {
-            panic!("{SENT}")
-        };
+        let (head, body) = self.take();
         let sent;
         (sent, *upload) = body.send();
         Request::from_parts(head, sent)
