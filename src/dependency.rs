@@ -64,6 +64,15 @@ impl Dependency {
         self.id
     }
 
+    /// A copy for state that outlives the call. It shares no bytes with the request's URI.
+    pub(crate) fn without_request(&self) -> Self {
+        let origin = Origin::of(&self.uri).and_then(|origin| origin.to_string().parse().ok());
+        Self {
+            uri: origin.unwrap_or_default(),
+            ..self.clone()
+        }
+    }
+
     /// The whole URI of the request, which must stay out of all output.
     pub(crate) fn uri(&self) -> &Uri {
         &self.uri

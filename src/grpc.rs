@@ -24,6 +24,7 @@ pub(crate) const CANCELLED: u8 = 1;
 pub(crate) const UNKNOWN: u8 = 2;
 pub(crate) const DEADLINE_EXCEEDED: u8 = 4;
 pub(crate) const RESOURCE_EXHAUSTED: u8 = 8;
+pub(crate) const ABORTED: u8 = 10;
 pub(crate) const INTERNAL: u8 = 13;
 pub(crate) const UNAVAILABLE: u8 = 14;
 pub(crate) const DATA_LOSS: u8 = 15;

@@ -113,7 +113,7 @@ impl Circuits {
             Circuit {
                 machine: Summarized::new(machine),
                 counts: Counters::default(),
-                dependency: dependency.clone(),
+                dependency: dependency.without_request(),
                 observer: observer.clone(),
                 board: self.board.clone(),
             }

@@ -12,6 +12,12 @@ use crate::error::{Error, Fault, Phase};
 use crate::grpc::{self, Pushback};
 use crate::header;
 
+/// An earlier attempt with this key is still running.
+const KEY_IN_USE: Verdict = Verdict {
+    in_progress: true,
+    ..Verdict::transient().with_health(Health::Neutral)
+};
+
 /// The gRPC codes that are worth another try, one bit each.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct GrpcCodes(u32);
@@ -47,8 +53,7 @@ fn http_error(response: &ResponseView<'_>) -> Verdict {
     let by_status = match response.status().as_u16() {
         429 => Verdict::throttled(),
         425 => Verdict::throttled().with_health(Health::Neutral),
-        // The first attempt with this key is still running.
-        409 if response.asked.keyed => Verdict::transient().with_health(Health::Neutral),
+        409 if response.asked.keyed => KEY_IN_USE,
         408 | 500 | 502 | 503 | 504 | 529 => Verdict::transient(),
         501 | 505 => Verdict::permanent(),
         500.. => Verdict::permanent().with_health(Health::Failure),
@@ -91,7 +96,8 @@ fn grpc_response(response: &ResponseView<'_>, codes: GrpcCodes) -> Verdict {
                 _ => grpc::UNKNOWN,
             };
             let verdict = http_error(response);
-            return verdict.with_retry(verdict.retry && codes.contains(code));
+            return verdict
+                .with_retry(verdict.retry && (codes.contains(code) || verdict.in_progress));
         }
     };
     let verdict = Verdict::permanent().with_health(grpc_health(code));
@@ -100,17 +106,16 @@ fn grpc_response(response: &ResponseView<'_>, codes: GrpcCodes) -> Verdict {
         Pushback::Never => return verdict,
         Pushback::After(delay) => delay,
     };
-    match code {
+    // A pushback only times a retry. It does not say that the call was not processed, since a
+    // handler that returns the status of a call of its own passes that call's pushback on.
+    let verdict = match code {
         // Without a pushback this code can also mean "message too large", which is permanent.
-        grpc::RESOURCE_EXHAUSTED => Verdict::throttled().with_delay(Some(delay)),
-        _ if codes.contains(code) => Verdict {
-            retry: true,
-            invited: true,
-            delay: Some(delay),
-            ..verdict
-        },
-        _ => verdict,
-    }
+        grpc::RESOURCE_EXHAUSTED => Verdict::throttled().with_processed(true),
+        grpc::ABORTED if response.asked.keyed => KEY_IN_USE,
+        _ if codes.contains(code) => verdict.with_retry(true),
+        _ => return verdict,
+    };
+    verdict.with_delay(Some(delay))
 }
 
 fn grpc_health(code: u8) -> Health {

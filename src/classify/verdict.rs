@@ -29,6 +29,8 @@ pub struct Verdict {
     pub(crate) invited: bool,
     /// The caller did not get what they asked for, whatever the upstream's health.
     pub(crate) rejected: bool,
+    /// An earlier attempt with the same key is still running, and its answer can be waited for.
+    pub(crate) in_progress: bool,
     pub(crate) health: Health,
     pub(crate) delay: Option<Duration>,
 }
@@ -41,6 +43,7 @@ impl Verdict {
             processed: true,
             invited: false,
             rejected: false,
+            in_progress: false,
             health: Health::Success,
             delay: None,
         }

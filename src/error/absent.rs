@@ -12,10 +12,6 @@ pub(super) mod reqwest {
     pub(crate) fn inside_middleware(_: Link<'_>) -> Option<Link<'_>> {
         None
     }
-
-    pub(crate) fn may_follow_redirects(_: Link<'_>) -> bool {
-        false
-    }
 }
 
 #[cfg(not(feature = "tonic"))]
@@ -25,6 +21,10 @@ pub(super) mod tonic {
 
     pub(crate) fn decisive(_: Link<'_>) -> Option<Fault> {
         None
+    }
+
+    pub(crate) fn is_transport(_: Link<'_>) -> bool {
+        false
     }
 
     pub(crate) fn attach_status(error: Error) -> Error {

@@ -22,9 +22,8 @@ pub(super) fn read(source: BoxError) -> Error {
     let fault = chain(top)
         .find_map(decisive)
         .unwrap_or_else(|| by_symptom(top));
-    let redirected = chain(top).any(reqwest::may_follow_redirects);
     let mut error = Error::new(fault);
-    let processed = error.may_have_been_processed() || redirected;
+    let processed = error.may_have_been_processed() || !is_the_clients_own(top);
     // A client with our layers inside it may wrap their error. Its report still says that the
     // retries are used up, and what the attempts before the last may have done.
     if let Some(ours) = Error::find(top).filter(|ours| ours.attempts() > 0) {
@@ -34,8 +33,24 @@ pub(super) fn read(source: BoxError) -> Error {
     error.with_source(source)
 }
 
+/// Whether the link that settles the fault is reached through known clients' types alone. Any
+/// other wrapper may have made the write before it met this error.
+fn is_the_clients_own(top: Link<'_>) -> bool {
+    let is_client = |link: &Link<'_>| {
+        link.is::<hyper_util::client::legacy::Error>()
+            || link.is::<hyper::Error>()
+            || tonic::is_transport(*link)
+    };
+    let first_other = chain(top).find(|link| decisive(*link).is_some() || !is_client(link));
+    first_other.and_then(decisive).is_some()
+}
+
 /// The fault, if this link settles it whatever lies below.
 fn decisive(link: Link<'_>) -> Option<Fault> {
+    #[cfg(feature = "testing")]
+    if as_io(link).is_some_and(super::Unsent::is_inside) {
+        return Some(Fault::Unreachable);
+    }
     if let Some(error) = link.downcast_ref::<hyper_util::client::legacy::Error>() {
         return match error.source() {
             Some(cause) if error.is_connect() => Some(while_connecting(cause)),

@@ -71,7 +71,7 @@ pub(crate) enum Fault {
     Untrusted,
     /// The connection turned the request away unread, as in a graceful shutdown.
     Declined,
-    /// The client dropped the request from its queue when the connection closed.
+    /// The client dropped the request when the connection closed. On HTTP/2 its headers may have left.
     Cancelled,
     Interrupted,
     Unknown,
@@ -152,7 +152,6 @@ impl Fault {
             Self::Unreachable
                 | Self::Untrusted
                 | Self::Declined
-                | Self::Cancelled
                 | Self::Unsupported
                 | Self::TimedOut {
                     phase: Phase::Connect,
@@ -167,7 +166,7 @@ impl Fault {
             Self::Unreachable => "could not connect to the upstream",
             Self::Untrusted => "the TLS handshake failed: the certificate or protocol was rejected",
             Self::Declined => "the connection turned the request away unprocessed",
-            Self::Cancelled => "the connection closed before the request was sent",
+            Self::Cancelled => "the connection closed while the request was waiting for it",
             Self::Interrupted => "the connection broke before the response arrived",
             Self::Unknown => "the inner service failed",
             Self::NotReady => "the inner service failed while getting ready",

@@ -7,6 +7,8 @@ mod fault;
 mod reqwest;
 #[cfg(feature = "tonic")]
 mod tonic;
+#[cfg(feature = "testing")]
+mod unsent;
 
 use std::error::Error as StdError;
 use std::fmt;
@@ -18,6 +20,8 @@ use absent::reqwest;
 use absent::tonic;
 pub(crate) use fault::Fault;
 pub use fault::{ErrorKind, Phase};
+#[cfg(feature = "testing")]
+pub(crate) use unsent::Unsent;
 
 use crate::report::{Report, ReportExt, StopReason};
 

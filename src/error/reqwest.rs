@@ -18,8 +18,3 @@ pub(super) fn inside_middleware(link: Link<'_>) -> Option<Link<'_>> {
         reqwest_middleware::Error::Reqwest(error) => error,
     })
 }
-
-/// reqwest's errors describe only the last hop; an earlier one may have been processed.
-pub(super) fn may_follow_redirects(link: Link<'_>) -> bool {
-    link.is::<reqwest::Error>()
-}

@@ -16,6 +16,10 @@ pub(super) fn decisive(link: Link<'_>) -> Option<Fault> {
         .then_some(Fault::timed_out(Phase::Attempt))
 }
 
+pub(super) fn is_transport(link: Link<'_>) -> bool {
+    link.is::<tonic::transport::Error>()
+}
+
 /// tonic takes the code that its caller sees from the first `Status` among an error's sources.
 pub(super) fn attach_status(mut error: Error) -> Error {
     // A status with no cause is somebody's deliberate answer; the others are tonic's guesses.

@@ -1,4 +1,3 @@
-use std::any::TypeId;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +16,7 @@ use super::service::AnyService;
 use crate::body::{Body, DEFAULT_REPLAY_CAP, Replay, ReplayBody};
 use crate::check::{self, Checked, setting};
 use crate::clock;
-use crate::error::{BoxError, Error};
+use crate::error::BoxError;
 use crate::pipeline::{HonouredKey, Outbound};
 use crate::policy::Deadline;
 
@@ -35,9 +34,6 @@ type Rewrite<T> = Option<Arc<dyn Fn(&mut T) + Send + Sync>>;
 #[must_use]
 pub struct Failover {
     pub(super) service: AnyService,
-    /// It is one of our layers, whose retries and longer limits the
-    /// primary's attempt timeout must not cut short.
-    pub(super) has_own_stack: bool,
     origin: Option<Uri>,
     added: HeaderMap,
     kept: Vec<HeaderName>,
@@ -50,8 +46,9 @@ impl Failover {
     /// Fails over to `service`, which takes requests with a [`Body`].
     ///
     /// Wrap it in its own [`ResilienceLayer`](crate::ResilienceLayer) for its breaker, limits and
-    /// timeouts; of the primary's settings, only the deadline then reaches it. A bare client, or
-    /// a stack whose error is not [`Error`], gets the primary's timeouts too, so that it cannot hang.
+    /// timeouts; of the primary's settings, only the deadline then reaches it. A service with no
+    /// preset or [`TimeoutLayer`](crate::TimeoutLayer) in it gets the primary's timeouts too, so
+    /// that it cannot hang.
     pub fn to<S, R>(service: S) -> Self
     where
         S: Service<Request<Body>, Response = Response<R>> + Clone + Send + Sync + 'static,
@@ -60,13 +57,8 @@ impl Failover {
         R: http_body::Body + Send + 'static,
         R::Error: Into<BoxError>,
     {
-        let has_own_stack = TypeId::of::<S::Error>() == TypeId::of::<Error>();
-        // A bare `ReqwestService` fails with our error too, but no layer answers with its body.
-        #[cfg(feature = "reqwest")]
-        let has_own_stack = has_own_stack && TypeId::of::<R>() != TypeId::of::<reqwest::Body>();
         Self {
             service: AnyService::new(service),
-            has_own_stack,
             origin: None,
             added: HeaderMap::new(),
             kept: Vec::new(),

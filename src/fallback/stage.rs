@@ -11,7 +11,7 @@ use crate::body::{Body, ResponseBody};
 use crate::classify::{Classifier, Health, Verdict};
 use crate::error::{BoxError, ErrorKind};
 use crate::pipeline::{
-    Call, Limits, Next, Outbound, Outcome, PackedHeaders, Spare, Stage, Upstream,
+    Call, Next, Outbound, Outcome, PackedHeaders, Spare, Stage, Upstream, Watch,
 };
 use crate::report::StopReason;
 use crate::telemetry::{Cause, EventKind};
@@ -71,7 +71,11 @@ impl Stage for Alternatives {
         let mut spare = if self.services.is_empty() {
             None
         } else {
-            Spare::of(request, call.replay_cap, &mut headers)
+            // A key does not make a write safe to send elsewhere.
+            if !call.repeatable {
+                call.watch = Watch::Everything;
+            }
+            Spare::of(call, request, call.replay_cap, &mut headers)
         };
         let mut outcome = next.send(call, request).await;
         if let Some(spare) = spare.as_mut().filter(|_| is_unavailable(&outcome)) {
@@ -108,7 +112,7 @@ impl Alternatives {
     {
         // No alternative has seen the key.
         call.asked.keyed = false;
-        let primary_limits = call.limits;
+        call.limits_are_borrowed = true;
         let classifier = Classifier::default();
         for alternative in &self.services {
             call.now = Instant::now();
@@ -127,11 +131,6 @@ impl Alternatives {
             let Some(body) = body.into_any() else { break };
             let Some(mut request) = alternative.adapt(head, body, call.deadline).await else {
                 continue;
-            };
-            call.limits = if alternative.has_own_stack {
-                Limits::NONE
-            } else {
-                primary_limits
             };
             call.emit(EventKind::FailedOver {
                 cause: last.cause(),

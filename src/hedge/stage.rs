@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{Either, join, select};
-use http::StatusCode;
 use tokio::time::{Instant, timeout_at};
 
 use super::latency::Latency;
@@ -16,7 +15,7 @@ use crate::clock;
 use crate::error::BoxError;
 use crate::pipeline::{Call, Embargo, Next, Outbound, Outcome, PackedHeaders, Spare, Stage};
 use crate::state::{Keyed, Summarized};
-use crate::telemetry::{Cause, EventKind};
+use crate::telemetry::EventKind;
 
 #[derive(Clone, Debug)]
 pub(super) enum Delay {
@@ -51,7 +50,8 @@ impl Stage for Hedger {
             }
         };
         let mut headers = PackedHeaders::new();
-        let spare = delay.and_then(|_| Spare::of(request, call.replay_cap, &mut headers));
+        let cap = call.replay_cap;
+        let spare = delay.and_then(|_| Spare::of(call, request, cap, &mut headers));
         let outcome = match delay.zip(spare) {
             Some((delay, mut spare)) => self.race(call, request, &mut spare, next, delay).await,
             None => next.send(call, request).await,
@@ -77,7 +77,7 @@ impl Hedger {
     ) -> Outcome<N::Body> {
         let (mut hedge_call, mut hedge_next) = (call.clone(), next.clone());
         hedge_call.tally.attempts += 1;
-        let (before_hedge, keyed) = (hedge_call.tally.attempts, call.asked.keyed);
+        let before_hedge = hedge_call.tally.attempts;
         let writes = !call.asked.method.is_safe();
         let embargo = Embargo::default();
         request.head_mut().extensions.insert(embargo.clone());
@@ -105,10 +105,8 @@ impl Hedger {
             )
             .await
             {
-                Either::Left((early, rival)) => settle(early, rival, &embargo, keyed, writes).await,
-                Either::Right((early, rival)) => {
-                    settle(early, rival, &embargo, keyed, writes).await
-                }
+                Either::Left((early, rival)) => settle(early, rival, &embargo, writes).await,
+                Either::Right((early, rival)) => settle(early, rival, &embargo, writes).await,
             }
         };
         if hedge_call.tally.attempts > before_hedge {
@@ -126,14 +124,12 @@ async fn settle<R>(
     mut early: Outcome<R>,
     rival: impl Future<Output = Outcome<R>>,
     embargo: &Embargo,
-    keyed: bool,
     writes: bool,
 ) -> Outcome<R>
 where
     R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
 {
-    let key_in_use = keyed && early.cause() == Cause::Status(StatusCode::CONFLICT);
-    let answered = early.verdict.health == Health::Success && !early.verdict.retry && !key_in_use;
+    let answered = early.verdict.health == Health::Success && !early.verdict.retry;
     // A write may be rejected, as with a 404 or a 412, only because its rival has just succeeded.
     if answered && (early.verdict.is_success() || !writes) {
         return early;

@@ -6,6 +6,7 @@ use tokio::time::Instant;
 use super::key::HonouredKey;
 use super::limits::Limits;
 use super::outcome::Outcome;
+use super::redirect::Watch;
 use super::shared::Shared;
 use super::timer::SpareTimers;
 
@@ -41,6 +42,9 @@ pub(crate) struct Call<'a> {
     pub(crate) limits: Limits,
     /// How much of a streamed body any stage may keep for another attempt.
     pub(crate) replay_cap: usize,
+    /// Whether limits that the user set, and not only the defaults, give way to a stack below.
+    pub(crate) limits_are_borrowed: bool,
+    pub(crate) watch: Watch,
     pub(crate) tally: Tally,
     pub(crate) stop: Option<StopReason>,
     pub(super) ends_in_tonic: bool,
@@ -88,6 +92,12 @@ impl<'a> Call<'a> {
             ),
             limits: Limits::NONE,
             replay_cap: DEFAULT_REPLAY_CAP,
+            limits_are_borrowed: false,
+            watch: if head.method.is_safe() {
+                Watch::Nothing
+            } else {
+                Watch::Path
+            },
             tally: Tally::default(),
             stop: None,
             ends_in_tonic: grpc && metadata::ends_in_tonic(&head.extensions),

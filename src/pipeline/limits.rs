@@ -56,18 +56,31 @@ impl Limits {
         upload_stall: Limit::Off,
         idle: Limit::Off,
     };
+
+    /// These limits without those that the user did not choose.
+    pub(crate) fn without_defaults(self) -> Self {
+        let chosen = |limit| match limit {
+            Limit::Default(_) => Limit::Off,
+            limit => limit,
+        };
+        Self {
+            attempt: chosen(self.attempt),
+            upload_stall: chosen(self.upload_stall),
+            idle: chosen(self.idle),
+        }
+    }
 }
 
 /// One attempt's view of the limits.
-pub(super) struct AttemptClock<'a> {
-    pub(super) limits: &'a Limits,
+pub(super) struct AttemptClock {
+    pub(super) limits: Limits,
     pub(super) call_started: Instant,
     pub(super) deadline: Option<Instant>,
     pub(super) sent: Instant,
     pub(super) bytes_in_memory: u64,
 }
 
-impl AttemptClock<'_> {
+impl AttemptClock {
     /// When to look again, or why the attempt is over. `upload` is `None` for a body in memory.
     #[inline]
     pub(super) fn check(
@@ -79,7 +92,7 @@ impl AttemptClock<'_> {
             attempt,
             upload_stall,
             ..
-        } = *self.limits;
+        } = self.limits;
         let (limit, since, bytes, phase) = match upload {
             None | Some(Progress::Unread | Progress::Failed) => {
                 (attempt, self.sent, self.bytes_in_memory, Phase::Attempt)

@@ -11,8 +11,10 @@ mod finish;
 mod inner;
 mod key;
 mod limits;
+mod nesting;
 mod outcome;
 mod packed;
+mod redirect;
 mod repeat;
 mod request;
 mod service;
@@ -28,12 +30,14 @@ pub(crate) use key::HonouredKey;
 pub(crate) use limits::{Limit, Limits};
 pub(crate) use outcome::{Outcome, Paced};
 pub(crate) use packed::PackedHeaders;
-#[cfg(feature = "serde")]
+pub(crate) use redirect::Watch;
+#[cfg(feature = "reqwest")]
+pub(crate) use redirect::{RedirectDetector, WatchedParts};
 pub(crate) use repeat::RepeatRules;
 pub(crate) use repeat::repeat_setters;
 pub(crate) use request::{Outbound, Spare};
 pub use service::{CloneService, ResponseFuture};
 pub(crate) use service::{Pipeline, Wrapped, middleware};
-pub(crate) use shared::{Naming, Shared, shared_setters};
+pub(crate) use shared::{Naming, Shared, Slot, shared_setters};
 pub(crate) use stage::{Next, Stage, Then};
 pub(crate) use upstream::Upstream;

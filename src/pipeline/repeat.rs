@@ -78,7 +78,7 @@ macro_rules! repeat_setters {
             mut self,
             rule: impl Fn(&http::request::Parts) -> bool + Send + Sync + 'static,
         ) -> Self {
-            self.shared.repeat.add(rule);
+            self.shared.change(|shared| shared.repeat.add(rule));
             self
         }
 
@@ -90,7 +90,9 @@ macro_rules! repeat_setters {
         /// If `path` is none of these.
         #[track_caller]
         pub fn idempotent(mut self, path: &str) -> Self {
-            $crate::check::setting("idempotent", self.shared.repeat.add_path(path));
+            let mut rules = $crate::pipeline::RepeatRules::default();
+            $crate::check::setting("idempotent", rules.add_path(path));
+            self.shared.change(|shared| shared.repeat = rules);
             self
         }
 
@@ -103,7 +105,8 @@ macro_rules! repeat_setters {
         #[track_caller]
         pub fn grpc_codes(mut self, codes: impl IntoIterator<Item = impl Into<i32>>) -> Self {
             let codes = $crate::classify::GrpcCodes::new(codes.into_iter().map(Into::into));
-            self.shared.classifier.grpc_codes = Some($crate::check::setting("grpc_codes", codes));
+            let codes = Some($crate::check::setting("grpc_codes", codes));
+            (self.shared).change(|shared| shared.classifier.grpc_codes = codes);
             self
         }
     };

@@ -5,6 +5,7 @@ use http::{Extensions, Request, Version};
 
 use super::call::Call;
 use super::packed::PackedHeaders;
+use super::redirect::Watch;
 use crate::body::{Replay, Upload};
 use crate::policy::RequestPolicy;
 
@@ -73,6 +74,7 @@ impl<'a, B> Spare<'a, B> {
     /// The caller lends the room for the headers, which is too large to move about.
     #[inline]
     pub(crate) fn of(
+        call: &mut Call<'_>,
         request: &Outbound<B>,
         cap: usize,
         headers: &'a mut PackedHeaders,
@@ -80,10 +82,14 @@ impl<'a, B> Spare<'a, B> {
         if request.policy().is_some_and(|policy| policy.never_retry) {
             return None;
         }
+        let body = request.body().spare(cap)?;
         let head = request.head();
+        if !(call.repeatable || call.asked.keyed) {
+            call.watch = Watch::Everything;
+        }
         headers.pack(&head.headers);
         Some(Self {
-            body: request.body().spare(cap)?,
+            body,
             version: head.version,
             headers,
             extensions: head.extensions.clone(),

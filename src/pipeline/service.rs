@@ -1,7 +1,8 @@
 //! Turns a pipeline of stages into a Tower service.
 
 use std::fmt;
-use std::pin::Pin;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -9,7 +10,9 @@ use http::{Request, Response};
 
 use super::call::Call;
 use super::inner::Inner;
+use super::nesting::announce_limits;
 use super::outcome::Outcome;
+use super::redirect::{Watch, WatchedParts};
 use super::request::Outbound;
 use super::shared::Shared;
 use crate::body::{Replay, ResponseBody};
@@ -21,6 +24,11 @@ type CallResult<R> = Result<Response<ResponseBody<R>>, Error>;
 /// All that one layer value does to a call.
 pub(crate) trait Pipeline: Send + Sync + 'static {
     fn shared(&self) -> &Shared;
+
+    /// Whether it bounds each attempt by itself.
+    fn has_time_limits(&self) -> bool {
+        false
+    }
 
     fn serve<B: Send + 'static, S: Inner<B>>(
         &self,
@@ -39,7 +47,20 @@ pub(crate) trait Pipeline: Send + Sync + 'static {
     ) -> impl Future<Output = CallResult<S::Body>> + Send {
         async move {
             let mut call = Call::new(self.shared(), service, request.head());
-            let outcome = self.serve(&mut call, request, inner).await;
+            let watched_above = WatchedParts::take_from(request.head_mut());
+            if watched_above.is_some() {
+                call.watch = Watch::Everything;
+            }
+            let outcome = {
+                let mut serving = pin!(self.serve(&mut call, request, inner));
+                poll_fn(|cx| {
+                    if self.has_time_limits() {
+                        announce_limits();
+                    }
+                    serving.as_mut().poll(cx)
+                })
+                .await
+            };
             call.finish(outcome)
         }
     }

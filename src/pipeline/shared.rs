@@ -17,6 +17,8 @@ pub(crate) struct Shared {
     pub(crate) observer: Observer,
     pub(crate) repeat: RepeatRules,
     pub(crate) timers: Arc<SpareTimers>,
+    /// What the fields above were added up from, in order, and the layer that brought each.
+    parts: Vec<(Option<Slot>, Shared)>,
 }
 
 type NameFn = Arc<dyn Fn(&Parts) -> Option<String> + Send + Sync>;
@@ -40,10 +42,60 @@ impl Naming {
     }
 }
 
+/// A place for one layer in the preset or the inbound adapter.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Slot {
+    Retry,
+    Breaker,
+    RateLimit,
+    ConcurrencyLimit,
+    Hedge,
+    Fallback,
+}
+
 impl Shared {
-    /// Takes over the settings of a layer that joins the preset, where one set serves all.
-    pub(crate) fn absorb(&mut self, other: &mut Self) {
-        let other = std::mem::take(other);
+    pub(crate) fn observed_by(observer: Observer) -> Self {
+        Self {
+            observer,
+            ..Self::default()
+        }
+    }
+
+    /// Changes the settings that were made on this layer itself.
+    pub(crate) fn change(&mut self, change: impl FnOnce(&mut Self)) {
+        let mut part = Self::default();
+        change(&mut part);
+        self.extend(part.clone());
+        self.parts.push((None, part));
+    }
+
+    /// Takes over the settings of a layer that joins the preset, where one set serves all. Those
+    /// of the layer that it replaces go.
+    pub(crate) fn absorb(&mut self, slot: Slot, other: &mut Self) {
+        let mut parts = std::mem::take(&mut self.parts);
+        parts.retain(|(owner, _)| *owner != Some(slot));
+        parts.push((Some(slot), std::mem::take(other)));
+        *self = Self {
+            observer: self.observer.without_hooks(),
+            timers: self.timers.clone(),
+            ..Self::default()
+        };
+        for (_, part) in &parts {
+            self.extend(part.clone());
+        }
+        self.parts = parts;
+    }
+
+    /// Forgets which requests were declared repeatable.
+    #[cfg(feature = "serde")]
+    pub(crate) fn clear_repeatable(&mut self) {
+        self.repeat = RepeatRules::default();
+        for (_, part) in &mut self.parts {
+            part.clear_repeatable();
+        }
+    }
+
+    fn extend(&mut self, other: Self) {
         self.classifier.extend(other.classifier);
         self.observer.extend(other.observer);
         self.repeat.extend(other.repeat);
@@ -88,10 +140,8 @@ macro_rules! shared_setters {
             mut self,
             classifier: impl $crate::classify::ClassifyResponse,
         ) -> Self {
-            self.shared
-                .classifier
-                .responses
-                .push(std::sync::Arc::new(classifier));
+            let classifier = std::sync::Arc::new(classifier);
+            (self.shared).change(|shared| shared.classifier.responses.push(classifier));
             self
         }
 
@@ -100,10 +150,8 @@ macro_rules! shared_setters {
             mut self,
             classifier: impl $crate::classify::ClassifyError,
         ) -> Self {
-            self.shared
-                .classifier
-                .errors
-                .push(std::sync::Arc::new(classifier));
+            let classifier = std::sync::Arc::new(classifier);
+            (self.shared).change(|shared| shared.classifier.errors.push(classifier));
             self
         }
 
@@ -115,7 +163,8 @@ macro_rules! shared_setters {
         #[track_caller]
         pub fn dependency(mut self, name: &str) -> Self {
             let name = $crate::check::setting("dependency", $crate::check::name(name));
-            self.shared.naming = $crate::pipeline::Naming::Fixed(name.into());
+            let naming = $crate::pipeline::Naming::Fixed(name.into());
+            self.shared.change(|shared| shared.naming = naming);
             self
         }
 
@@ -126,7 +175,8 @@ macro_rules! shared_setters {
         where
             F: Fn(&http::request::Parts) -> Option<String> + Send + Sync + 'static,
         {
-            self.shared.naming = $crate::pipeline::Naming::By(std::sync::Arc::new(name_of));
+            let naming = $crate::pipeline::Naming::By(std::sync::Arc::new(name_of));
+            self.shared.change(|shared| shared.naming = naming);
             self
         }
 
@@ -136,7 +186,8 @@ macro_rules! shared_setters {
             mut self,
             hook: impl Fn(&$crate::telemetry::Event<'_>) + Send + Sync + 'static,
         ) -> Self {
-            self.shared.observer.add_hook(std::sync::Arc::new(hook));
+            let hook = std::sync::Arc::new(hook);
+            self.shared.change(|shared| shared.observer.add_hook(hook));
             self
         }
     };

@@ -40,6 +40,26 @@ impl Report {
         extensions.get().cloned().unwrap_or(Self::FIRST_TRY)
     }
 
+    /// Says that the result is that of a request which followed this one, as after a redirect.
+    pub(crate) fn follow_earlier_request(&mut self) {
+        self.attempts = self.attempts.max(1);
+        (self.processed, self.processed_earlier) = (true, true);
+    }
+
+    /// Like [`follow_earlier_request`](Self::follow_earlier_request), for a response.
+    #[cold]
+    pub(crate) fn note_earlier_request<B>(response: &mut Response<B>) {
+        let stop = match response.status().as_u16() {
+            ..400 => StopReason::Succeeded,
+            _ => StopReason::RetryDisabled,
+        };
+        let report = response.extensions_mut().get_or_insert(Self {
+            stop,
+            ..Self::FIRST_TRY
+        });
+        report.follow_earlier_request();
+    }
+
     /// How many times the request was handed to the client below. Zero if it was refused locally.
     pub fn attempts(&self) -> u32 {
         self.attempts
@@ -53,6 +73,13 @@ impl Report {
     /// Whether the server may have acted on any attempt.
     pub fn may_have_been_processed(&self) -> bool {
         self.processed
+    }
+
+    /// Whether the server may have acted on an attempt before the last, or on a request that it
+    /// then redirected. The last answer may then be about that attempt's own effect, as when a
+    /// conditional PUT gets 412 or a DELETE gets 404.
+    pub fn earlier_attempt_may_have_been_processed(&self) -> bool {
+        self.processed_earlier
     }
 
     /// The idempotency key as it was sent, unless the call succeeded at once.
@@ -69,6 +96,10 @@ impl fmt::Debug for Report {
             .field("attempts", &self.attempts)
             .field("stop_reason", &self.stop)
             .field("may_have_been_processed", &self.processed)
+            .field(
+                "earlier_attempt_may_have_been_processed",
+                &self.processed_earlier,
+            )
             .field("keyed", &self.key.is_some())
             .finish()
     }

@@ -24,6 +24,8 @@ pub(super) struct Failure {
     pub(super) grpc: bool,
     /// The connection turned it away unread, so a fresh connection will probably take it.
     pub(super) turned_away: bool,
+    /// An earlier attempt with the same key is still running.
+    pub(super) in_progress: bool,
     pub(super) paced: Option<Paced>,
 }
 
@@ -38,6 +40,8 @@ pub(super) struct Plan {
     pub(super) retries: u32,
     throttled_retries: u32,
     retried_at_once: bool,
+    /// The time spent waiting for an earlier attempt to finish.
+    waited_for_answer: Duration,
     backoff_step: u32,
     last_backoff: Duration,
 }
@@ -60,6 +64,9 @@ impl Plan {
                 costs_a_token: false,
             });
         }
+        if let Some(delay) = failure.server_delay.filter(|_| failure.in_progress) {
+            return self.wait_for_answer(rules, delay, time_left);
+        }
         // gRPC's pushback never adds attempts.
         let waiting_its_turn = !failure.grpc && failure.paced.is_some_and(|paced| paced.accepting);
         if waiting_its_turn && self.throttled_retries < rules.max_throttled_retries {
@@ -77,6 +84,28 @@ impl Plan {
             wait,
             costs_a_token: failure.paced.is_none(),
         })
+    }
+
+    /// Asking whether an earlier attempt has finished repeats no work, so it is not counted.
+    fn wait_for_answer(
+        &mut self,
+        rules: &Rules,
+        delay: Duration,
+        time_left: Duration,
+    ) -> Result<Step, StopReason> {
+        // Growing with the time so far keeps the requests few, however short the delay.
+        let wait = (delay.max(self.waited_for_answer / 4)).max(Duration::from_millis(10));
+        self.waited_for_answer = self.waited_for_answer.saturating_add(wait);
+        if self.waited_for_answer > rules.max_server_delay {
+            Err(StopReason::DelayTooLong)
+        } else if wait >= time_left {
+            Err(StopReason::Deadline)
+        } else {
+            Ok(Step {
+                wait,
+                costs_a_token: false,
+            })
+        }
     }
 
     fn wait(

@@ -30,7 +30,7 @@ impl Stage for Retrier {
         next: &mut N,
     ) -> Outcome<N::Body> {
         let mut headers = PackedHeaders::new();
-        let mut spare = Spare::of(request, self.replay_cap, &mut headers);
+        let mut spare = Spare::of(call, request, self.replay_cap, &mut headers);
         let outcome = next.send(call, request).await;
         if outcome.verdict.is_success() {
             self.accounts.record_success(call.dependency.id());
@@ -126,6 +126,7 @@ impl Retrier {
                 .result
                 .as_ref()
                 .is_err_and(|error| matches!(error.fault(), Fault::Declined | Fault::Cancelled)),
+            in_progress: outcome.verdict.in_progress,
             paced: outcome
                 .result
                 .as_ref()
@@ -202,12 +203,7 @@ fn withdraw_invitation<R>(call: &Call<'_>, outcome: &mut Outcome<R>) {
         && !call.repeatable
     {
         let headers = response.headers_mut();
-        _ = match grpc::status(headers) {
-            Some(_) => headers.try_insert(&grpc::PUSHBACK, (-1).into()),
-            None => {
-                headers.remove(header::STRIPE_SHOULD_RETRY);
-                headers.try_insert(header::SHOULD_RETRY, HeaderValue::from_static("false"))
-            }
-        };
+        headers.remove(header::STRIPE_SHOULD_RETRY);
+        _ = headers.try_insert(header::SHOULD_RETRY, HeaderValue::from_static("false"));
     }
 }

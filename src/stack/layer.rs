@@ -7,7 +7,7 @@ use crate::dependency::Selector;
 use crate::fallback::{Alternatives, FallbackLayer};
 use crate::hedge::{HedgeLayer, Hedger};
 use crate::idempotency::IdempotencyKeyLayer;
-use crate::pipeline::{Shared, repeat_setters, shared_setters};
+use crate::pipeline::{Shared, Slot, repeat_setters, shared_setters};
 use crate::rate_limit::RateLimitLayer;
 use crate::retry::RetryLayer;
 use crate::telemetry::{Observer, Stats, StatsCounters};
@@ -28,7 +28,7 @@ use crate::timeout::TimeoutLayer;
 /// ```
 ///
 /// A layer that you pass in replaces the default one. Its classifiers, hooks, dependency names and
-/// repeatable requests then apply to the whole stack.
+/// repeatable requests then apply to the whole stack, until it is replaced in turn.
 ///
 /// Clones and every service made from them share circuits, budgets, limits and counters.
 #[derive(Clone, Debug)]
@@ -61,10 +61,7 @@ impl ResilienceLayer {
             hedger: None,
             alternatives: None,
             overrides: Vec::new(),
-            shared: Shared {
-                observer: Observer::counting(stats.clone()),
-                ..Shared::default()
-            },
+            shared: Shared::observed_by(Observer::counting(stats.clone())),
             stats,
         }
     }
@@ -106,14 +103,14 @@ impl ResilienceLayer {
 
     /// Replaces the retry layer.
     pub fn retry(mut self, mut layer: RetryLayer) -> Self {
-        self.shared.absorb(&mut layer.shared);
+        self.shared.absorb(Slot::Retry, &mut layer.shared);
         self.retry = layer;
         self
     }
 
     /// Replaces the circuit breaker.
     pub fn circuit_breaker(mut self, mut layer: CircuitBreakerLayer) -> Self {
-        self.shared.absorb(&mut layer.shared);
+        self.shared.absorb(Slot::Breaker, &mut layer.shared);
         for (_, other) in &mut self.overrides {
             other.breaker.share_circuits_of(&layer);
         }
@@ -123,7 +120,7 @@ impl ResilienceLayer {
 
     /// Replaces the rate limiter, also in the [overrides](Self::for_dependency) that share it.
     pub fn rate_limit(mut self, mut layer: RateLimitLayer) -> Self {
-        self.shared.absorb(&mut layer.shared);
+        self.shared.absorb(Slot::RateLimit, &mut layer.shared);
         for (_, other) in &mut self.overrides {
             other
                 .rate_limit
@@ -135,21 +132,22 @@ impl ResilienceLayer {
 
     /// Adds a concurrency limit.
     pub fn concurrency_limit(mut self, mut layer: ConcurrencyLimitLayer) -> Self {
-        self.shared.absorb(&mut layer.shared);
+        self.shared
+            .absorb(Slot::ConcurrencyLimit, &mut layer.shared);
         self.bulkhead = Some(layer.bulkhead);
         self
     }
 
     /// Adds hedging.
     pub fn hedge(mut self, mut layer: HedgeLayer) -> Self {
-        self.shared.absorb(&mut layer.shared);
+        self.shared.absorb(Slot::Hedge, &mut layer.shared);
         self.hedger = Some(layer.hedger);
         self
     }
 
     /// Adds failover or a fallback response. The deadline covers the alternatives too.
     pub fn fallback(mut self, mut layer: FallbackLayer) -> Self {
-        self.shared.absorb(&mut layer.shared);
+        self.shared.absorb(Slot::Fallback, &mut layer.shared);
         self.alternatives = Some(layer.alternatives);
         self
     }

@@ -10,6 +10,10 @@ impl Pipeline for ResilienceLayer {
         &self.shared
     }
 
+    fn has_time_limits(&self) -> bool {
+        true
+    }
+
     #[inline]
     async fn serve<B: Send + 'static, S: Inner<B>>(
         &self,

@@ -22,6 +22,13 @@ impl Observer {
         }
     }
 
+    pub(crate) fn without_hooks(&self) -> Self {
+        Self {
+            hook: None,
+            stats: self.stats.clone(),
+        }
+    }
+
     pub(crate) fn add_hook(&mut self, hook: Hook) {
         self.hook = Some(match self.hook.take() {
             Some(earlier) => Arc::new(move |event| {

@@ -1,6 +1,8 @@
 use std::error::Error;
 use std::{fmt, io};
 
+use crate::error::Unsent;
+
 /// A scripted failure of the connection. It travels inside an `io::Error`, from which the
 /// loopback server takes it back out to act it on the socket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,14 +16,15 @@ pub(super) enum Fault {
 
 impl Fault {
     pub(super) fn inside(error: &io::Error) -> Option<Self> {
-        error.get_ref()?.downcast_ref().copied()
+        let refused = Unsent::is_inside(error).then_some(Self::Refused);
+        refused.or(error.get_ref()?.downcast_ref().copied())
     }
 }
 
 impl From<Fault> for io::Error {
     fn from(fault: Fault) -> Self {
         let kind = match fault {
-            Fault::Refused => io::ErrorKind::ConnectionRefused,
+            Fault::Refused => return io::Error::new(io::ErrorKind::ConnectionRefused, Unsent),
             Fault::Reset | Fault::LostAnswer => io::ErrorKind::ConnectionReset,
             Fault::CutOff => io::ErrorKind::UnexpectedEof,
             Fault::Malformed => io::ErrorKind::InvalidData,
@@ -33,7 +36,7 @@ impl From<Fault> for io::Error {
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Refused => "scripted fault: connection refused",
+            Self::Refused => return Unsent.fmt(f),
             Self::Reset => "scripted fault: connection reset",
             Self::LostAnswer => "scripted fault: the answer was lost",
             Self::CutOff => "scripted fault: the body was cut off",

@@ -129,6 +129,10 @@ impl Pipeline for TimeoutLayer {
         &self.shared
     }
 
+    fn has_time_limits(&self) -> bool {
+        self.limits != Limits::NONE
+    }
+
     async fn serve<B: Send + 'static, S: Inner<B>>(
         &self,
         call: &mut Call<'_>,

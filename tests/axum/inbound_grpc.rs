@@ -96,7 +96,8 @@ async fn every_kind_of_call_passes_and_draws_on_one_allowance() {
 #[tokio::test]
 async fn a_client_with_the_stack_comes_back_when_a_refusal_says() {
     let layer = InboundLayer::new().rate_limit(RateLimitLayer::per_second(1));
-    let mut shop = ShopClient::new(ResilienceLayer::new().layer(serve(layer, Echo).await));
+    let stack = ResilienceLayer::new().idempotent("shop.Shop");
+    let mut shop = ShopClient::new(stack.layer(serve(layer, Echo).await));
 
     shop.get_item(item("a")).await.unwrap();
     assert_eq!(

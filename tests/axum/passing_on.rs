@@ -46,7 +46,7 @@ async fn a_status_passed_on_by_a_handler_that_has_acted_does_not_run_it_again() 
 async fn a_pushback_still_reaches_separate_layers_and_the_caller() {
     let upstream = Upstream::new([pushback("2000"), pushback("3600000")]);
     let stack = ServiceBuilder::new()
-        .layer(RetryLayer::new())
+        .layer(RetryLayer::new().idempotent("shop.Shop"))
         .layer(TimeoutLayer::default())
         .service(upstream.clone());
 

@@ -28,7 +28,8 @@ async fn a_response_and_a_status_both_tell_what_happened() {
         (vec![unavailable(), answers("tea")], (2, Succeeded, true)),
         (vec![unavailable()], (4, RetriesExhausted, true)),
         (vec![fails(Code::NotFound)], (1, NotRetryable, true)),
-        (vec![throttled()], (4, RetriesExhausted, false)),
+        (vec![throttled()], (4, RetriesExhausted, true)),
+        (vec![Reply::refuse()], (5, RetriesExhausted, false)),
         (
             vec![Reply::lose_answer(), throttled()],
             (4, RetriesExhausted, true),

@@ -141,13 +141,39 @@ async fn permanent_failures_and_refusing_pushbacks_are_final() {
 }
 
 #[tokio::test]
-async fn a_pushback_is_waited_out_and_invites_any_method_again() {
+async fn a_pushback_does_not_repeat_an_undeclared_method() {
+    for code in [Code::Unavailable, Code::ResourceExhausted] {
+        let script = [pushes_back(code, "0"), answers("tea")];
+        let (server, mut client) = Wire::Plain.scripted(&preset(), script).await;
+        let report = tower_steady::ReportExt::report(&client.get_item(item("tea")).await);
+        assert_eq!(server.request_count(), 1);
+        assert!(report.may_have_been_processed());
+    }
+}
+
+#[tokio::test]
+async fn a_keyed_call_waits_for_its_running_attempt_beyond_the_retry_count() {
+    let in_use = [
+        pushes_back(Code::Aborted, "5"),
+        Reply::status(409).header("retry-after-ms", "5"),
+    ];
+    for in_use in in_use {
+        let script = std::iter::repeat_n(in_use, 8).chain([answers("tea")]);
+        let layer = preset().idempotency_keys();
+        let (server, mut client) = Wire::Plain.scripted(&layer, script).await;
+        client.get_item(item("tea")).await.unwrap();
+        assert_eq!(server.request_count(), 9);
+    }
+}
+
+#[tokio::test]
+async fn a_pushback_is_waited_out() {
     for (wire, code) in WIRES
         .into_iter()
         .zip([Code::Unavailable, Code::ResourceExhausted])
     {
         let script = [pushes_back(code, "500"), answers("tea")];
-        let (server, mut client) = wire.scripted(&preset(), script).await;
+        let (server, mut client) = wire.scripted(&repeatable(), script).await;
         client.get_item(item("tea")).await.unwrap();
         assert!(server.gaps()[0] >= ms(500));
     }
@@ -157,7 +183,7 @@ async fn a_pushback_is_waited_out_and_invites_any_method_again() {
 async fn a_pushback_adds_no_attempts() {
     for code in [Code::Unavailable, Code::ResourceExhausted] {
         let (server, mut client) = Wire::Plain
-            .scripted(&preset(), [pushes_back(code, "0")])
+            .scripted(&repeatable(), [pushes_back(code, "0")])
             .await;
         let status = client.get_item(item("tea")).await.unwrap_err();
         assert_eq!((status.code(), status.message()), (code, "said the server"));

@@ -95,7 +95,7 @@ async fn final_answers_reach_the_caller_after_one_attempt() {
 #[tokio::test]
 #[ignore = "needs python3-grpcio"]
 async fn a_pushback_is_waited_out_and_comes_off_the_deadline() {
-    let (server, mut client) = serve(&ResilienceLayer::new()).await;
+    let (server, mut client) = serve(&ResilienceLayer::new().idempotent("shop.Shop")).await;
     for code in ["UNAVAILABLE", "RESOURCE_EXHAUSTED"] {
         let script = [
             ("fail-times", "1"),

@@ -232,3 +232,21 @@ async fn a_body_that_breaks_after_a_good_head_reports_the_key_and_the_attempts()
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_keyed_call_waits_for_its_running_attempt_but_not_for_ever() {
+    let in_use = || Reply::status(409).header("retry-after", "1");
+    let layer = ResilienceLayer::new().idempotency_keys();
+
+    let script = std::iter::repeat_n(in_use(), 9).chain([Reply::ok()]);
+    assert_eq!(
+        status(&layer.layer(Upstream::new(script)), post(URL, "pay")).await,
+        200
+    );
+
+    let stuck = Upstream::new([in_use()]);
+    let (answer, took) = timed(status(&layer.layer(stuck.clone()), post(URL, "pay"))).await;
+    assert_eq!(answer, 409);
+    assert!((secs(90)..=secs(120)).contains(&took), "{took:?}");
+    assert!(stuck.request_count() < 25);
+}

@@ -307,3 +307,16 @@ async fn an_alternative_whose_own_stack_gave_up_on_a_200_is_passed_over() {
         "third"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_alternative_whose_layers_set_no_timeout_gets_the_primarys() {
+    let backup = tower_steady::CircuitBreakerLayer::new().layer(Upstream::new([Reply::hang()]));
+    let client = ResilienceLayer::new()
+        .fallback(FallbackLayer::new().fail_over(Failover::to(backup)))
+        .layer(Upstream::new([503]));
+
+    let started = Instant::now();
+    let error = client.oneshot(get(URL)).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Timeout);
+    assert!(started.elapsed() < secs(32));
+}

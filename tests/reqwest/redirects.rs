@@ -195,3 +195,92 @@ async fn a_copy_kept_by_later_middleware_does_not_hide_a_redirect() {
     assert_eq!(request.send().await.unwrap().status(), 429);
     assert_eq!(posts(&scene), 1);
 }
+
+/// Makes the write, and then fails on a call of its own.
+struct Audits {
+    address: std::net::SocketAddr,
+    through_reqwest: bool,
+}
+
+#[async_trait::async_trait]
+impl Middleware for Audits {
+    async fn handle(
+        &self,
+        request: reqwest::Request,
+        extensions: &mut http::Extensions,
+        next: Next<'_>,
+    ) -> reqwest_middleware::Result<reqwest::Response> {
+        next.run(request, extensions).await?;
+        if self.through_reqwest {
+            let audit = Wire::Http1
+                .client()
+                .get(format!("http://{}/", self.address));
+            return Ok(audit.send().await?);
+        }
+        let refused = tokio::net::TcpStream::connect(self.address).await;
+        Err(reqwest_middleware::Error::middleware(refused.unwrap_err()))
+    }
+}
+
+#[tokio::test]
+async fn later_middleware_that_fails_after_the_write_does_not_repeat_it() {
+    let (_held, address) = closed_port();
+    for (through_reqwest, redirects_off) in
+        [(false, false), (false, true), (true, false), (true, true)]
+    {
+        let scene = Scene::new(Wire::Http1, [200]).await;
+        let mut client = ClientBuilder::new(scene.wire.client());
+        if redirects_off {
+            client = client.with_init(RedirectsOff);
+        }
+        let audits = Audits {
+            address,
+            through_reqwest,
+        };
+        let client = client.with(quick()).with(audits).build();
+
+        let report = client.post(&scene.url).json("order").send().await.report();
+        assert_eq!(posts(&scene), 1);
+        assert!(report.may_have_been_processed());
+    }
+}
+
+/// Waits for a token, and adds it.
+struct Signs;
+
+#[async_trait::async_trait]
+impl Middleware for Signs {
+    async fn handle(
+        &self,
+        mut request: reqwest::Request,
+        extensions: &mut http::Extensions,
+        next: Next<'_>,
+    ) -> reqwest_middleware::Result<reqwest::Response> {
+        tokio::time::sleep(crate::support::ms(1)).await;
+        request.headers_mut().insert("x-signature", 1.into());
+        next.run(request, extensions).await
+    }
+}
+
+#[tokio::test]
+async fn later_middleware_that_signs_keeps_a_plain_refusal_retried() {
+    let scene = Scene::new(Wire::Http1, [throttle(), Reply::ok()]).await;
+    let client = ClientBuilder::new(scene.wire.client())
+        .with(quick())
+        .with(Signs);
+    let response = client.build().post(&scene.url).json("order").send().await;
+    assert_eq!(response.unwrap().status(), 200);
+
+    let (_held, closed) = closed_port();
+    let client = scene
+        .wire
+        .builder()
+        .redirect(Policy::none())
+        .build()
+        .unwrap();
+    let client = ClientBuilder::new(client)
+        .with_init(RedirectsOff)
+        .with(quick());
+    let request = client.with(Signs).build().post(format!("http://{closed}/"));
+    assert_eq!(request.json("order").send().await.report().attempts(), 4);
+}

@@ -16,6 +16,7 @@ use crate::dependency::ServiceId;
 use crate::error::BoxError;
 use crate::pipeline::{
     Call, CloneService, Inner, Limits, Next, Outbound, Outcome, Pipeline, Shared, Then, Upstream,
+    Watch,
 };
 use crate::policy::Deadline;
 use crate::{clock, grpc};
@@ -109,6 +110,7 @@ impl Pipeline for Arrival {
         inner: &mut S,
     ) -> Outcome<S::Body> {
         let settings = &*self.settings;
+        call.watch = Watch::Nothing;
         let clients_deadline = call.deadline;
         set_limits(settings, call, request);
         let breaker = settings.breaker.as_ref().map(|layer| &layer.breaker);

@@ -7,22 +7,30 @@ use bytes::Bytes;
 use futures_util::{FutureExt, stream};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
+use reqwest::Url;
 
 use crate::error::{BoxError, Error, ErrorKind, Fault, Phase};
 use crate::report::{Report, ReportExt, StopReason};
 
-pub(super) fn read(error: reqwest_middleware::Error, redirects_off: bool) -> Error {
+/// `first_hop` is the URL of the request, if it is known that no other request followed it.
+pub(super) fn read(error: reqwest_middleware::Error, first_hop: Option<&Url>) -> Error {
     // A layer of ours further down has read it already.
     if let Some(ours) = Error::find(&error).filter(|ours| is_verdict_on(&error, ours)) {
         let mut same = Error::new(ours.fault()).with_retry_after(ours.retry_after());
         *same.report_mut() = ours.report();
         return same.with_source(error.into());
     }
+    // Later middleware can fail on a call of its own, and can sign the query of this one.
+    let is_this_request = match (&error, first_hop) {
+        (reqwest_middleware::Error::Reqwest(error), Some(asked)) => (error.url())
+            .is_some_and(|url| (url.origin(), url.path()) == (asked.origin(), asked.path())),
+        _ => false,
+    };
     let mut error = Error::from(match error {
         reqwest_middleware::Error::Reqwest(error) => without_urls(error),
         other => other.into(),
     });
-    if redirects_off {
+    if is_this_request {
         error.report_mut().processed = error.fault().may_have_reached_the_application();
     }
     error

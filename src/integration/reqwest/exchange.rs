@@ -8,9 +8,18 @@ use http_body::Body as _;
 use reqwest::{ResponseBuilderExt, Url};
 
 use super::error;
-use super::redirect::{RedirectsOff, Witness};
+use super::redirect::{RedirectsOff, state_length};
 use crate::error::{Error, Fault};
-use crate::report::{Report, StopReason};
+use crate::pipeline::{RedirectDetector, Watch, WatchedParts};
+use crate::report::Report;
+
+/// Hides from the layers above that reqwest takes a request apart, since [`exchange`] reports on
+/// the request itself. Keep the result until then.
+pub(super) fn take_over(request: Request<reqwest::Body>) -> (Request<reqwest::Body>, impl Send) {
+    let (mut head, body) = request.into_parts();
+    let watched = (WatchedParts::take_from(&mut head), head.uri.clone());
+    (Request::from_parts(head, body), watched)
+}
 
 /// `send` gets an empty body as an absent one.
 pub(super) async fn exchange<F, E>(
@@ -23,33 +32,36 @@ where
     E: Into<reqwest_middleware::Error>,
 {
     let redirects_off = redirects_off || request.extensions().get::<RedirectsOff>().is_some();
-    let witness = Witness::attach(&mut request, redirects_off);
-    let mut request = reqwest::Request::try_from(request)
+    let watch = if request.method().is_safe() {
+        Watch::Nothing
+    } else {
+        state_length(&mut request);
+        Watch::Everything
+    };
+    let (mut head, body) = request.into_parts();
+    let mut detector = RedirectDetector::attach(&mut head, watch);
+    let mut request = detector
+        .run(|| reqwest::Request::try_from(Request::from_parts(head, body)))
         .map_err(|error| Error::new(Fault::Unsupported).with_source(error.into()))?;
     request.body_mut().take_if(|body| body.is_end_stream());
     let asked = request.url().clone();
-    let mut sending = pin!(send(request));
-    let (response, same_method) = poll_fn(|cx| {
-        let same_method = witness.method_is_unchanged();
-        sending.as_mut().poll(cx).map(|sent| (sent, same_method))
-    })
-    .await;
-    let response = response.map_err(|failed| error::read(failed.into(), redirects_off))?;
-    let direct = same_method && asked == *response.url();
+    let mut sending = pin!(detector.run(|| send(request)));
+    let response = poll_fn(|cx| detector.poll(|| sending.as_mut().poll(cx))).await;
+    let response = response.map_err(|failed| {
+        // reqwest's error names the first URL, whichever hop failed.
+        let first_hop = (redirects_off && !detector.ended_early()).then_some(&asked);
+        error::read(failed.into(), first_hop)
+    })?;
     let url = response.url().clone();
+    let moved = asked != url;
     let mut response = or_url(Response::from(response), url);
+    let redirected = match redirects_off {
+        true => detector.ended_early(),
+        false => detector.doubts(&response) || detector.was_copied(),
+    };
     // A layer of ours further down has had a closer look.
-    if !direct && response.extensions().get::<Report>().is_none() {
-        let stop = if response.status().as_u16() < 400 {
-            StopReason::Succeeded
-        } else {
-            StopReason::RetryDisabled
-        };
-        response.extensions_mut().insert(Report {
-            stop,
-            processed_earlier: true,
-            ..Report::FIRST_TRY
-        });
+    if (moved || redirected) && response.extensions().get::<Report>().is_none() {
+        Report::note_earlier_request(&mut response);
     }
     Ok(response)
 }

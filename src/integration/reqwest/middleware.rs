@@ -13,7 +13,7 @@ use tower_service::Service;
 
 use super::RedirectsOff;
 use super::error;
-use super::exchange::{exchange, or_url};
+use super::exchange::{exchange, or_url, take_over};
 use crate::body::ReplayBody;
 use crate::dependency::ServiceId;
 use crate::error::{BoxError, Error};
@@ -119,6 +119,7 @@ impl<'a> Service<Request<reqwest::Body>> for Below<'a, '_> {
     fn call(&mut self, request: Request<reqwest::Body>) -> Self::Future {
         let below = self.clone();
         Box::pin(async move {
+            let (request, _watched) = take_over(request);
             let mut extensions = request.extensions().clone();
             if let Some(redirects_off) = below.redirects_off {
                 extensions.insert(redirects_off);

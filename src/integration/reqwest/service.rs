@@ -6,7 +6,7 @@ use http::{Request, Response};
 use tower_service::Service;
 
 use super::body;
-use super::exchange::exchange;
+use super::exchange::{exchange, take_over};
 use crate::error::{BoxError, Error};
 
 /// A `reqwest::Client` as the bottom of a Tower stack: it takes an `http::Request` with any body.
@@ -63,11 +63,11 @@ where
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let client = self.client.clone();
         let send = move |request| client.execute(request);
-        Box::pin(exchange(
-            request.map(body::from_any),
-            self.redirects_off,
-            send,
-        ))
+        let (request, redirects_off) = (request.map(body::from_any), self.redirects_off);
+        Box::pin(async move {
+            let (request, _watched) = take_over(request);
+            exchange(request, redirects_off, send).await
+        })
     }
 }
 

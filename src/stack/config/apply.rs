@@ -5,7 +5,7 @@ use super::schema::{RateLimit, Settings};
 use super::value::{Switch, Value};
 use super::words::Preset;
 use crate::concurrency_limit::ConcurrencyLimitLayer;
-use crate::pipeline::{RepeatRules, Shared};
+use crate::pipeline::Shared;
 use crate::stack::ResilienceLayer;
 
 /// What an override takes over from the top level as live state, so that no limit is multiplied.
@@ -72,7 +72,7 @@ fn build(settings: &Settings, lent: Lent) -> Valid<ResilienceLayer> {
     };
     match settings.repeatable {
         Some(true) => base = base.repeatable(),
-        Some(false) => base.shared.repeat = RepeatRules::default(),
+        Some(false) => base.shared.clear_repeatable(),
         None => {}
     }
     for path in settings.idempotent.iter().flatten() {

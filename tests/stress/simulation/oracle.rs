@@ -52,7 +52,6 @@ impl Evidence<'_> {
             self.plan.repeatable || ![Method::POST, Method::PATCH].contains(&self.plan.method);
         let invites = |step: &Step| match step.answer {
             Answer::Refuse | Answer::Status(425 | 429) => true,
-            Answer::Grpc(_) => step.delay.is_some(),
             _ => step.should_retry == Some(true),
         };
         self.attempts.iter().enumerate().all(|(number, attempt)| {
@@ -67,7 +66,12 @@ impl Evidence<'_> {
     }
 
     fn attempts_are_bounded(&self) -> bool {
-        let throttled = |step: &Step| matches!(step.answer, Answer::Status(429) | Answer::Grpc(8));
+        let throttled = |step: &Step| {
+            matches!(
+                step.answer,
+                Answer::Status(429) | Answer::Grpc(8) | Answer::Redirect { throttled: true }
+            )
+        };
         let free = self
             .answered()
             .filter(|(_, step)| step.is_some_and(throttled));
@@ -135,6 +139,7 @@ impl Evidence<'_> {
             return self.settings.falls_back && report.stop_reason() == StopReason::FellBack;
         };
         let status = match step.answer {
+            Answer::Redirect { .. } => return matches!(head.status.as_u16(), 303 | 429),
             Answer::Status(status) => status,
             _ => 200,
         };
@@ -168,10 +173,12 @@ impl Evidence<'_> {
         };
         let never_arrived = answers().all(|answer| answer == Some(Answer::Refuse));
         let declined = |answer| {
-            matches!(
-                answer,
-                Some(Answer::Refuse | Answer::Status(425 | 429) | Answer::Grpc(8))
-            )
+            match answer {
+                Some(Answer::Refuse | Answer::Status(425 | 429)) => true,
+                // A safe method has no effect to report.
+                Some(Answer::Redirect { .. }) => self.plan.method.is_safe(),
+                _ => false,
+            }
         };
         let first_key = self
             .attempts

@@ -1,13 +1,32 @@
 //! What each caller does, and how the upstream treats each of its attempts.
 
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use http::Method;
 
 use super::dice::Dice;
 use super::stream::Stream;
+use crate::support::ms;
 
 pub const HOSTS: [&str; 2] = ["a.test", "b.test"];
+
+const IO_ERRORS: [ErrorKind; 14] = [
+    ErrorKind::AddrNotAvailable,
+    ErrorKind::BrokenPipe,
+    ErrorKind::ConnectionAborted,
+    ErrorKind::ConnectionRefused,
+    ErrorKind::ConnectionReset,
+    ErrorKind::HostUnreachable,
+    ErrorKind::InvalidData,
+    ErrorKind::NetworkDown,
+    ErrorKind::NetworkUnreachable,
+    ErrorKind::NotConnected,
+    ErrorKind::NotFound,
+    ErrorKind::PermissionDenied,
+    ErrorKind::TimedOut,
+    ErrorKind::UnexpectedEof,
+];
 
 #[derive(Debug)]
 pub struct Plan {
@@ -57,6 +76,14 @@ pub enum Answer {
     Reset,
     UnknownError,
     Hang,
+    /// The write is made and answered 303, and the next hop answers 429 or cannot be reached.
+    Redirect {
+        throttled: bool,
+    },
+    /// The write is made, and a lower layer then fails on a socket of its own.
+    FailsAfterWrite(ErrorKind),
+    /// The write is made, and a lower layer then wraps a client's refusal of a call of its own.
+    WrapsRefusal,
 }
 
 impl Plan {
@@ -102,6 +129,13 @@ impl Step {
         let answer = match dice.roll(0..=9) {
             _ if !dice.percent(trouble) => Status(200),
             0..=3 => dice.pick(&[Refuse, Refuse, Reset, Reset, UnknownError, Hang]),
+            4 if dice.percent(50) => match dice.roll(0..=2) {
+                0 if !grpc => Redirect {
+                    throttled: dice.percent(50),
+                },
+                1 => WrapsRefusal,
+                _ => FailsAfterWrite(dice.pick(&IO_ERRORS)),
+            },
             _ if grpc => Grpc(dice.pick(&[5, 8, 13, 14, 14, 14])),
             _ => Status(dice.pick(&statuses)),
         };
@@ -115,7 +149,8 @@ impl Step {
                 2 => Reading::Background,
                 _ => Reading::Frames(u32::MAX),
             },
-            latency: dice.millis(0..=slowest),
+            // A real first hop is never answered within the poll that sends it.
+            latency: dice.millis(0..=slowest) + ms(matches!(answer, Redirect { .. }).into()),
             answer,
             delay: dice.maybe(50 * u32::from(asks), |dice| dice.millis(0..=120)),
             should_retry: dice.maybe(10 * u32::from(rules), |dice| dice.percent(50)),

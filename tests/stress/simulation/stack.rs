@@ -6,6 +6,7 @@ use http::{Request, Response};
 use tower::limit::ConcurrencyLimit;
 use tower::util::BoxCloneSyncService;
 use tower::{Layer, Service, ServiceExt};
+use tower_http::follow_redirect::FollowRedirectLayer;
 use tower_steady::*;
 
 use super::dice::Dice;
@@ -53,10 +54,15 @@ impl Settings {
         let (retry, breaker, rate) = (self.retry(dice), breaker(dice), self.rate_limit(dice));
         let (slots, hedge, fallback) = (self.bulkhead(dice), self.hedge(dice), self.fallback());
         let circuits = breaker.handle();
+        let follow = FollowRedirectLayer::new().preserve_extensions(dice.percent(50));
+        let upstream = match dice.percent(50) {
+            true => erase(follow.layer(upstream)),
+            false => erase(upstream),
+        };
         // A service that is not always ready. Its queue would bunch up what the rate spaced out.
         let mut client = match dice.percent(20) && self.rate.is_none() {
             true => erase(ConcurrencyLimit::new(upstream, 4)),
-            false => erase(upstream),
+            false => upstream,
         };
         if self.by_hand {
             let timeout = TimeoutLayer::new(attempt).idle_timeout(idle);

@@ -4,13 +4,15 @@ use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::request::Parts;
-use http::{Request, Response};
+use http::{HeaderValue, Request, Response};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
-use tower::Service;
+use tower::{Service, ServiceExt};
 use tower_steady::Body;
+use tower_steady::testing::{self, Reply};
 
 use super::gauge::{Gauge, Held};
 use super::plan::{Answer, HOSTS, Plan, Reading, Step};
@@ -50,11 +52,14 @@ impl Service<Request<Body>> for Upstream {
     }
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        let (mut head, body) = request.into_parts();
+        let (head, body) = request.into_parts();
+        if let Some(hop) = head.uri.path().strip_prefix("/hop/") {
+            return Box::pin(second_hop(hop.to_owned()));
+        }
         let host = HOSTS.iter().position(|host| head.uri.host() == Some(host));
         let held = self.in_flight[host.unwrap()].hold();
         // A request with no script is a health check.
-        let Some(case) = head.extensions.remove::<Arc<Case>>() else {
+        let Some(case) = head.extensions.get::<Arc<Case>>().cloned() else {
             return Box::pin(async { Ok(Response::new(Stream::of("well").play(held))) });
         };
         let mut attempts = case.attempts.lock();
@@ -62,12 +67,44 @@ impl Service<Request<Body>> for Upstream {
         attempts.push(Attempt {
             at: Instant::now(),
             on_backup: self.is_backup,
-            head,
+            head: as_on_the_wire(&head),
             upload: Seen::default(),
             answered: None,
         });
-        Box::pin(serve(case.clone(), number, body, held))
+        let serving = serve(case.clone(), number, body, held);
+        // hyper's client keeps the URI until it has the answer.
+        Box::pin(serving.inspect(move |_| drop(head.uri)))
     }
+}
+
+/// A copy that shares no bytes with the request.
+fn as_on_the_wire(head: &Parts) -> Parts {
+    let mut copy = Request::builder()
+        .method(&head.method)
+        .uri(head.uri.to_string());
+    for (name, value) in &head.headers {
+        let mut text = HeaderValue::from_bytes(value.as_bytes()).unwrap();
+        text.set_sensitive(value.is_sensitive());
+        copy = copy.header(name, text);
+    }
+    copy.body(()).unwrap().into_parts().0
+}
+
+/// The error by which a known client says that a request never left.
+async fn refusal() -> io::Error {
+    let refusing = testing::Upstream::new([Reply::refuse()]);
+    refusing
+        .oneshot(Request::new(String::new()))
+        .await
+        .unwrap_err()
+}
+
+async fn second_hop(hop: String) -> io::Result<Response<Body>> {
+    let Some(number) = hop.strip_prefix("true/") else {
+        return Err(refusal().await);
+    };
+    let response = Response::builder().status(429).header("x-attempt", number);
+    Ok(response.body(Body::empty()).unwrap())
 }
 
 async fn serve(
@@ -95,7 +132,17 @@ async fn serve(
     }
     let result = match step.answer {
         Answer::Hang => std::future::pending().await,
-        Answer::Refuse => Err(ErrorKind::ConnectionRefused.into()),
+        Answer::Refuse => Err(refusal().await),
+        Answer::FailsAfterWrite(kind) => Err(kind.into()),
+        Answer::WrapsRefusal => Err(io::Error::other(refusal().await)),
+        Answer::Redirect { throttled } => {
+            let location = format!("/hop/{throttled}/{number}");
+            let response = Response::builder().status(303).header("location", location);
+            Ok(response
+                .header("x-attempt", number)
+                .body(Body::empty())
+                .unwrap())
+        }
         Answer::Reset => Err(ErrorKind::ConnectionReset.into()),
         Answer::UnknownError => Err(io::Error::other("something else")),
         Answer::Status(_) | Answer::Grpc(_) => Ok(respond(step, number, case.plan.grpc, held)),
