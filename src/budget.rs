@@ -1,17 +1,20 @@
 //! Bounds extra attempts by what a dependency's successes have earned.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
 use crate::check;
-use crate::state::{Evictable, Keyed, Summarize, Summarized};
+use crate::state::{Counters, Evictable, Keyed, Summarize, Summarized};
 
 /// How many extra attempts a dependency may be sent.
 ///
 /// Each extra attempt spends a token. Tokens start at the reserve and never exceed it; successes
-/// earn them back, and so does time, slowly. An outage therefore costs the upstream little more
-/// than the reserve, however many calls fail. First attempts are never held back.
+/// earn them back, and so does time, slowly. Calls under way lend to the retry budget, each twice
+/// what its success will earn, so that quick failures cannot spend it before slow successes
+/// arrive. A long outage therefore costs the upstream little more than the reserve, however many
+/// calls fail. First attempts are never held back.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct Budget {
@@ -63,39 +66,29 @@ impl Default for Budget {
     }
 }
 
-/// The tokens that are missing from a full reserve, so that no account means a full one.
-struct Account {
-    spent: f64,
+/// The tokens that are missing from a full reserve.
+struct Spent {
+    tokens: f64,
     at: Instant,
 }
 
-impl Account {
-    fn withdraw(&mut self, budget: &Budget, now: Instant) -> bool {
-        self.earn((now - self.at).as_secs_f64() * budget.per_second);
-        self.at = self.at.max(now);
-        let affordable = self.spent + 1.0 <= budget.reserve;
-        if affordable {
-            self.spent += 1.0;
-        }
-        affordable
-    }
-
-    fn earn(&mut self, tokens: f64) {
-        self.spent = (self.spent - tokens).max(0.0);
-    }
-}
-
-const FULL: u64 = 0;
-
-impl Summarize for Account {
+impl Summarize for Spent {
     fn summary(&self) -> u64 {
-        u64::from(self.spent > 0.0)
+        u64::from(self.tokens > 0.0)
     }
 }
 
-impl Evictable for Summarized<Account> {
+const STARTED: usize = 0;
+const ENDED: usize = 1;
+
+struct Account {
+    spent: Summarized<Spent>,
+    calls: Counters<2>,
+}
+
+impl Evictable for Account {
     fn is_at_rest(&self, _: Instant) -> bool {
-        self.summary() == FULL
+        self.spent.summary() == 0
     }
 }
 
@@ -103,7 +96,7 @@ impl Evictable for Summarized<Account> {
 #[derive(Clone, Debug)]
 pub(crate) struct Accounts {
     pub(crate) budget: Budget,
-    accounts: Arc<Keyed<Summarized<Account>>>,
+    accounts: Arc<Keyed<Account>>,
 }
 
 impl Accounts {
@@ -114,25 +107,65 @@ impl Accounts {
         }
     }
 
+    /// One dependency's budget, for the length of a call.
     #[inline]
-    pub(crate) fn record_success(&self, dependency: u64) {
-        if let Some(account) = self
-            .accounts
-            .get(dependency)
-            .filter(|account| account.summary() != FULL)
-        {
-            account.update(|account| account.earn(self.budget.per_success));
+    pub(crate) fn of(&self, dependency: u64, now: Instant) -> CallBudget<'_> {
+        let account = self.accounts.get_or_insert(dependency, now, || Account {
+            spent: Summarized::new(Spent { tokens: 0.0, at: now }),
+            calls: Counters::default(),
+        });
+        CallBudget {
+            budget: &self.budget,
+            account,
+            lends: false,
+        }
+    }
+}
+
+pub(crate) struct CallBudget<'a> {
+    budget: &'a Budget,
+    account: Cow<'a, Arc<Account>>,
+    lends: bool,
+}
+
+impl CallBudget<'_> {
+    /// Lends to the budget until this is dropped.
+    #[inline]
+    pub(crate) fn lending(mut self) -> Self {
+        self.account.calls.increment(STARTED);
+        self.lends = true;
+        self
+    }
+
+    #[inline]
+    pub(crate) fn record_success(&self) {
+        if self.account.spent.summary() != 0 {
+            let mut spent = self.account.spent.lock();
+            spent.tokens = (spent.tokens - self.budget.per_success).max(0.0);
         }
     }
 
-    pub(crate) fn withdraw(&self, dependency: u64, now: Instant) -> bool {
-        let account = self.accounts.get_or_insert(dependency, now, || {
-            Summarized::new(Account {
-                spent: 0.0,
-                at: now,
-            })
-        });
-        account.update(|account| account.withdraw(&self.budget, now))
+    /// Takes a token, unless more than `share` of the budget would then be spent.
+    pub(crate) fn withdraw(&self, share: f64, now: Instant) -> bool {
+        let [started, ended] = self.account.calls.read();
+        // A call does not lend to itself.
+        let lenders = started.saturating_sub(ended + 1) as f64;
+        let limit = self.budget.reserve + 2.0 * self.budget.per_success * lenders;
+        let mut spent = self.account.spent.lock();
+        let earned = (now - spent.at).as_secs_f64() * self.budget.per_second;
+        (spent.tokens, spent.at) = ((spent.tokens - earned).max(0.0), spent.at.max(now));
+        let affordable = spent.tokens + 1.0 <= limit * share;
+        spent.tokens += f64::from(affordable);
+        affordable
+    }
+}
+
+impl Drop for CallBudget<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.lends {
+            self.account.calls.increment(ENDED);
+        }
     }
 }
 
@@ -156,10 +189,10 @@ mod tests {
                 now += Duration::from_millis(millis);
                 if success {
                     successes += 1;
-                    accounts.record_success(1);
+                    accounts.of(1, now).record_success();
                 } else {
                     asked += 1;
-                    granted += u32::from(accounts.withdraw(1, now));
+                    granted += u32::from(accounts.of(1, now).lending().withdraw(1.0, now));
                 }
             }
             let earned = f64::from(reserve) + 0.2 * f64::from(successes) + (now - start).as_secs_f64();

@@ -18,6 +18,7 @@ mod jitter;
 mod pipeline;
 mod policy;
 mod report;
+mod route;
 mod state;
 pub mod telemetry;
 

@@ -2,18 +2,19 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
-use tokio::sync::broadcast;
+use tokio::sync::{Notify, broadcast};
 use tokio::time::Instant;
 
-use super::machine::{Machine, Summary, Ticket, Transition};
+use super::machine::{Attempt, Denied, Machine, Sample, Summary, Ticket, Transition};
 use super::rules::Rules;
 use crate::body::{BodyEnd, BodyWatcher};
 use crate::classify::{Health, health_at_end};
 use crate::dependency::{Dependency, Selector};
-use crate::error::{Error, Fault};
+use crate::error::Fault;
+use crate::pipeline::FailureScope;
 use crate::state::{Counters, Evictable, Keyed, Summarized};
 use crate::telemetry::{self, CircuitState, EventKind, Observer};
 
@@ -62,7 +63,6 @@ impl CircuitCounts {
 }
 
 enum Count {
-    Calls,
     Successes,
     Failures,
     Refusals,
@@ -112,6 +112,8 @@ impl Circuits {
             telemetry::move_circuit(dependency, CircuitState::Closed, machine.state());
             Circuit {
                 machine: Summarized::new(machine),
+                next_ticket: AtomicU64::new(Machine::FIRST.0),
+                changed: Notify::new(),
                 counts: Counters::default(),
                 dependency: dependency.without_request(),
                 observer: observer.clone(),
@@ -131,7 +133,10 @@ impl Circuits {
 
 pub(super) struct Circuit {
     machine: Summarized<Machine>,
-    counts: Counters<5>,
+    next_ticket: AtomicU64,
+    /// Wakes the calls that wait for the circuit.
+    pub(super) changed: Notify,
+    counts: Counters<4>,
     pub(super) dependency: Dependency,
     observer: Observer,
     board: Arc<Board>,
@@ -139,12 +144,13 @@ pub(super) struct Circuit {
 
 impl Circuit {
     #[inline]
-    fn summary(&self) -> Summary {
+    pub(super) fn summary(&self) -> Summary {
         Summary(self.machine.summary())
     }
 
     pub(super) fn update<R>(&self, change: impl FnOnce(&mut Machine) -> R) -> R {
         let (result, transitions) = self.machine.update(|machine| {
+            machine.next = Ticket(self.next_ticket.load(Relaxed));
             let result = change(machine);
             // Under the lock, so that subscribers see changes in their true order.
             for &Transition { from, to, .. } in &machine.transitions {
@@ -157,6 +163,9 @@ impl Circuit {
             }
             (result, std::mem::take(&mut machine.transitions))
         });
+        if !transitions.is_empty() {
+            self.changed.notify_waiters();
+        }
         for Transition { from, to, reason } in transitions {
             self.observer.emit(
                 &self.dependency,
@@ -166,62 +175,62 @@ impl Circuit {
         result
     }
 
+    /// Admits an attempt if the circuit is closed.
     #[inline]
-    pub(super) fn admit(&self, now: Instant) -> Result<Ticket, Option<Duration>> {
-        let admitted = self
-            .summary()
-            .closed_ticket()
-            .map_or_else(|| self.update(|machine| machine.admit(now)), Ok);
-        self.counts.increment(if admitted.is_ok() {
-            Count::Calls
-        } else {
-            Count::Refusals
-        } as usize);
-        admitted
+    pub(super) fn try_pass(&self) -> Option<Ticket> {
+        self.summary().is_closed().then(|| self.issue())
+    }
+
+    pub(super) fn admit(&self, attempt: &Attempt, now: Instant) -> Result<Ticket, Denied> {
+        self.update(|machine| machine.admit(attempt, now, || self.issue()))
     }
 
     #[inline]
-    pub(super) fn record(&self, ticket: Ticket, health: Health, slow: bool) {
+    fn issue(&self) -> Ticket {
+        Ticket(self.next_ticket.fetch_add(1, Relaxed))
+    }
+
+    /// Whether the circuit has not opened since it issued this ticket.
+    pub(super) fn still_admits(&self, ticket: Ticket) -> bool {
+        self.summary().is_closed_since(ticket) || self.update(|machine| machine.is_current(ticket))
+    }
+
+    pub(super) fn count_refusal(&self) {
+        self.counts.increment(Count::Refusals as usize);
+    }
+
+    /// Notes a good head. The route is worked out only if some route has been failing.
+    #[inline]
+    pub(super) fn answered(&self, ticket: Ticket, route: impl FnOnce() -> u64) {
+        if !self.summary().is_clean() {
+            let route = route();
+            self.update(|machine| machine.answered(ticket, route, Instant::now()));
+        }
+    }
+
+    #[inline]
+    pub(super) fn record(&self, ticket: Ticket, sample: Sample) -> FailureScope {
+        match sample.health {
+            Health::Success => self.counts.increment(Count::Successes as usize),
+            Health::Failure => self.counts.increment(Count::Failures as usize),
+            Health::Throttled | Health::Neutral => {}
+        }
         let summary = self.summary();
-        let changes_nothing = match health {
-            Health::Success => {
-                self.counts.increment(Count::Successes as usize);
-                !slow && summary.ignores_successes()
-            }
-            Health::Failure => {
-                self.counts.increment(Count::Failures as usize);
-                false
-            }
-            Health::Throttled | Health::Neutral => summary.closed_ticket().is_some(),
-        };
-        if !changes_nothing {
-            self.update(|machine| machine.record(ticket, health, slow, Instant::now));
+        if sample.health != Health::Failure && !sample.slow && summary.ignores_successes() {
+            return FailureScope::Call;
         }
-    }
-
-    /// Records a call that ended in `error`.
-    pub(super) fn record_error(&self, ticket: Ticket, error: &Error, health: Health, slow: bool) {
-        let broke = health == Health::Failure
-            && matches!(error.fault(), Fault::Interrupted | Fault::BodyBroken);
-        if broke && !self.update(|machine| machine.is_new_break(ticket, Instant::now())) {
-            return self.counts.increment(Count::Failures as usize);
+        let scope = self.update(|machine| machine.record(ticket, sample, Instant::now()));
+        // A probe's slot may have come free.
+        if !summary.is_closed() && matches!(sample.health, Health::Throttled | Health::Neutral) {
+            self.changed.notify_one();
         }
-        self.record(ticket, health, slow);
-    }
-
-    /// Notes a good head, and returns the token under which the body's end is to be reported.
-    #[inline]
-    pub(super) fn await_body(&self, ticket: Ticket, slow: bool) -> u64 {
-        if self.summary().closed_ticket().is_none() {
-            self.update(|machine| machine.answered(ticket, Instant::now()));
-        }
-        ticket.0 << 1 | u64::from(slow)
+        scope
     }
 
     pub(super) fn counts(&self) -> CircuitCounts {
-        let [calls, successes, failures, refusals, state_changes] = self.counts.read();
+        let [successes, failures, refusals, state_changes] = self.counts.read();
         CircuitCounts {
-            calls,
+            calls: self.next_ticket.load(Relaxed) - Machine::FIRST.0,
             successes,
             failures,
             refusals,
@@ -230,13 +239,14 @@ impl Circuit {
     }
 }
 
+/// The token is the ticket, followed by a bit that says whether the head was slow.
 impl BodyWatcher for Circuit {
     fn ended(&self, token: u64, end: BodyEnd<'_>) {
-        let (ticket, health, slow) = (Ticket(token >> 1), health_at_end(end), token & 1 == 1);
-        match end {
-            BodyEnd::Broken(error) => self.record_error(ticket, error, health, slow),
-            _ => self.record(ticket, health, slow),
-        }
+        let sample = Sample {
+            broke: matches!(end, BodyEnd::Broken(error) if error.fault() == Fault::BodyBroken),
+            ..Sample::new(health_at_end(end), token & 1 == 1)
+        };
+        self.record(Ticket(token >> 1), sample);
     }
 }
 

@@ -9,8 +9,11 @@ use super::window::Span;
 use crate::check::{self, setting};
 use crate::pipeline::{Shared, middleware, shared_setters};
 
-/// Keeps a circuit for each [`Dependency`](crate::Dependency), and refuses calls at once while it
-/// is open.
+/// Keeps a circuit for each [`Dependency`](crate::Dependency), and sends it nothing but probes
+/// while it is open.
+///
+/// Alone, it refuses the other calls at once. Below a [`RetryLayer`](crate::RetryLayer) and in the
+/// preset they [wait](Self::max_wait) for a short outage to end.
 ///
 /// Each call is judged once, when its response body ends. Throttling, local refusals and calls
 /// that the caller drops count neither way.
@@ -24,7 +27,8 @@ pub struct CircuitBreakerLayer {
 }
 
 impl CircuitBreakerLayer {
-    /// Opens when 80% of the last 30 calls (and at least 20 calls) failed. It then lets one probe
+    /// Opens when 20 attempts in a row have failed, in the order that they were sent, and holds
+    /// back only the routes that failed until that is more than three. It lets a probe
     /// through after 0.5 s, growing to every 1.25 s, and closes when one succeeds.
     pub fn new() -> Self {
         Self {
@@ -42,8 +46,8 @@ impl CircuitBreakerLayer {
         CircuitBreakerHandle::new(self.breaker.circuits.clone())
     }
 
-    /// Opens after this many failures in a row. This replaces the default failure rate; call
-    /// [`failure_rate`](Self::failure_rate) too for both.
+    /// Opens after this many failures in a row. They are counted as they end, on any
+    /// route. Call [`failure_rate`](Self::failure_rate) too for both rules.
     ///
     /// # Panics
     ///
@@ -55,7 +59,8 @@ impl CircuitBreakerLayer {
         self
     }
 
-    /// Opens when this share of the calls in the window failed.
+    /// Opens when this share of the calls in the window failed, on any route. The window is the
+    /// last 30 calls by default. Setting a window or a minimum without a rate means 80%.
     ///
     /// # Panics
     ///
@@ -78,7 +83,8 @@ impl CircuitBreakerLayer {
         self
     }
 
-    /// Measures rates over this many of the latest calls.
+    /// Measures rates over this many calls, in the order that they were sent. One that is still
+    /// in flight has not failed.
     ///
     /// # Panics
     ///
@@ -86,12 +92,14 @@ impl CircuitBreakerLayer {
     #[track_caller]
     pub fn window_calls(mut self, calls: u32) -> Self {
         self.rules().window = Span::Calls(setting("window_calls", check::positive(calls)));
+        self.rules().window_chosen = true;
         self
     }
 
     /// Measures rates over the calls that ended within this time.
     pub fn window_time(mut self, length: Duration) -> Self {
         self.rules().window = Span::Time(length);
+        self.rules().window_chosen = true;
         self
     }
 
@@ -103,6 +111,7 @@ impl CircuitBreakerLayer {
     #[track_caller]
     pub fn minimum_calls(mut self, calls: u32) -> Self {
         self.rules().minimum_calls = setting("minimum_calls", check::positive(calls));
+        self.rules().window_chosen = true;
         self
     }
 
@@ -147,6 +156,18 @@ impl CircuitBreakerLayer {
     #[track_caller]
     pub fn close_after(mut self, successes: u32) -> Self {
         self.rules().close_after = setting("close_after", check::positive(successes));
+        self
+    }
+
+    /// Sets the longest that a call waits for the circuit over all its attempts, 30 s by default.
+    /// Zero refuses at once.
+    ///
+    /// Calls wait during the first 3 s of an outage. After that they are refused at once, unless
+    /// the callers are a batch, which would only lose its next jobs the faster. No call waits if
+    /// it has no retry layer above or has a fallback, nor for a circuit that was forced open or
+    /// stays open for over 3 s at a time.
+    pub fn max_wait(mut self, limit: Duration) -> Self {
+        self.rules().max_wait = limit;
         self
     }
 

@@ -15,12 +15,18 @@
 //! assert_eq!(billing.state(), CircuitState::Open);
 //! ```
 
+mod callers;
 mod circuit;
 mod handle;
 mod layer;
 mod machine;
+mod outage;
+mod permit;
+mod routes;
 mod rules;
 mod stage;
+mod trip;
+mod wait;
 mod window;
 
 pub use circuit::{CircuitCounts, StateChange};

@@ -124,6 +124,10 @@ impl Verdict {
         !self.rejected && !self.retry && self.health == Health::Success
     }
 
+    pub(crate) fn asks_to_wait(&self) -> bool {
+        self.health == Health::Throttled || self.delay.is_some()
+    }
+
     /// Whether even a request that is not repeatable may be sent again.
     pub(crate) fn permits_repeat(&self) -> bool {
         !self.processed || self.invited

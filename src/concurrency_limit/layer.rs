@@ -110,7 +110,6 @@ impl Pipeline for ConcurrencyLimitLayer {
                 &mut Upstream::new(inner, &self.shared.classifier),
             )
             .await
-            .queued_between(call.started, call.now)
     }
 }
 

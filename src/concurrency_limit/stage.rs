@@ -8,7 +8,7 @@ use super::slots::{Size, Slots};
 use crate::classify::Health;
 use crate::error::{ErrorKind, Fault};
 use crate::grpc;
-use crate::pipeline::{Call, Next, Outbound, Outcome, Stage};
+use crate::pipeline::{Call, Next, Outbound, Outcome, Queue, Stage};
 use crate::state::{Keyed, Line, Patience};
 use crate::telemetry::Cause;
 
@@ -31,7 +31,7 @@ impl Stage for Bulkhead {
             .get_or_insert(call.dependency.id(), call.now, || {
                 Line::new(Slots::new(self.size))
             });
-        if let Err(refusal) = call.queue(&line, &(), &self.patience).await {
+        if let Err(refusal) = call.queue(&line, &(), &self.patience, Queue::Concurrency).await {
             let why = if refusal.queue_full {
                 "the concurrency limit's queue is full"
             } else {

@@ -11,7 +11,7 @@ use crate::body::{Body, ResponseBody};
 use crate::classify::{Classifier, Health, Verdict};
 use crate::error::{BoxError, ErrorKind};
 use crate::pipeline::{
-    Call, Next, Outbound, Outcome, PackedHeaders, Spare, Stage, Upstream, Watch,
+    Call, Context, Next, Outbound, Outcome, PackedHeaders, Spare, Stage, Upstream, Watch,
 };
 use crate::report::StopReason;
 use crate::telemetry::{Cause, EventKind};
@@ -77,7 +77,15 @@ impl Stage for Alternatives {
             }
             Spare::of(call, request, call.replay_cap, &mut headers)
         };
+        let inherited = call.context;
+        call.context.has_alternative |= spare.is_some() || self.respond.is_some();
         let mut outcome = next.send(call, request).await;
+        // What was said of the primary is not true of the alternatives.
+        call.context = Context {
+            has_alternative: true,
+            deadline_is_policy: call.context.deadline_is_policy,
+            ..inherited
+        };
         if let Some(spare) = spare.as_mut().filter(|_| is_unavailable(&outcome)) {
             outcome = Box::pin(self.fail_over(call, spare, outcome)).await;
         }
@@ -114,7 +122,8 @@ impl Alternatives {
         call.asked.keyed = false;
         call.limits_are_borrowed = true;
         let classifier = Classifier::default();
-        for alternative in &self.services {
+        for (index, alternative) in self.services.iter().enumerate() {
+            call.context.has_alternative = index + 1 < self.services.len() || self.respond.is_some();
             call.now = Instant::now();
             let safe = call.repeatable || !call.tally.processed;
             let in_time = call.deadline.is_none_or(|deadline| call.now < deadline);

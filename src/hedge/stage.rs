@@ -57,7 +57,7 @@ impl Stage for Hedger {
             None => next.send(call, request).await,
         };
         if outcome.verdict.health == Health::Success {
-            self.accounts.record_success(dependency);
+            self.accounts.of(dependency, call.now).record_success();
             if let Some(latency) = latency {
                 latency.update(|latency| latency.record(Instant::now() - call.now));
             }
@@ -91,9 +91,8 @@ impl Hedger {
             hedge_call.now = Instant::now();
             // An upload that is still coming cannot be sent twice at once.
             let affordable = spare.body.is_complete()
-                && self
-                    .accounts
-                    .withdraw(hedge_call.dependency.id(), hedge_call.now);
+                && (self.accounts.of(hedge_call.dependency.id(), hedge_call.now))
+                    .withdraw(1.0, hedge_call.now);
             let Some(mut request) = affordable.then(|| spare.request(&hedge_call)).flatten() else {
                 return first.await;
             };

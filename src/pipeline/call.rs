@@ -3,6 +3,7 @@ use std::time::Duration;
 use http::request::Parts;
 use tokio::time::Instant;
 
+use super::context::{Context, Queue, queued};
 use super::key::HonouredKey;
 use super::limits::Limits;
 use super::outcome::Outcome;
@@ -18,7 +19,7 @@ use crate::policy::Deadline;
 use crate::report::{Key, StopReason, metadata};
 use crate::state::{Line, Meter, Patience, Refusal};
 use crate::telemetry::{EventKind, Observer};
-use crate::{clock, grpc};
+use crate::{clock, grpc, route};
 
 /// What the stages know about one logical call.
 #[derive(Clone)]
@@ -45,6 +46,9 @@ pub(crate) struct Call<'a> {
     /// Whether limits that the user set, and not only the defaults, give way to a stack below.
     pub(crate) limits_are_borrowed: bool,
     pub(crate) watch: Watch,
+    pub(crate) context: Context,
+    /// The request is somebody else's, so its answer must not affect any other call.
+    pub(crate) proxied: bool,
     pub(crate) tally: Tally,
     pub(crate) stop: Option<StopReason>,
     pub(super) ends_in_tonic: bool,
@@ -93,6 +97,8 @@ impl<'a> Call<'a> {
             limits: Limits::NONE,
             replay_cap: DEFAULT_REPLAY_CAP,
             limits_are_borrowed: false,
+            context: Context::inherited(),
+            proxied: false,
             watch: if head.method.is_safe() {
                 Watch::Nothing
             } else {
@@ -107,6 +113,11 @@ impl<'a> Call<'a> {
     #[inline(always)]
     pub(crate) fn emit(&self, kind: EventKind) {
         self.observer.emit(&self.dependency, kind);
+    }
+
+    /// A hash of the request's method and of its path without ids.
+    pub(crate) fn route(&self) -> u64 {
+        route::of(&self.asked.method, self.dependency.uri().path(), self.asked.grpc)
     }
 
     /// Turns the attempt away without sending it.
@@ -127,9 +138,15 @@ impl<'a> Call<'a> {
         line: &Line<M>,
         cost: &M::Cost,
         patience: &Patience,
+        kind: Queue,
     ) -> Result<(), Refusal> {
-        if let Some(place) = line.enter(cost, self.now, self.deadline, patience)? {
-            let admitted = Box::pin(place.wait()).await?;
+        let patience = Patience {
+            max_wait: (patience.max_wait).saturating_sub(self.context.waited.get(kind)),
+            ..*patience
+        };
+        if let Some(place) = line.enter(cost, self.now, self.deadline, &patience)? {
+            let admitted = Box::pin(queued(place.wait())).await?;
+            self.context.waited.add(kind, admitted - self.now);
             self.emit(EventKind::Queued {
                 waited: admitted - self.now,
             });

@@ -12,7 +12,7 @@ use tracing::Span;
 use super::call::Call;
 use super::inner::Inner;
 use super::limits::{AttemptClock, Limits};
-use super::nesting::reaches_limits;
+use super::context::Reached;
 use super::redirect::RedirectDetector;
 use super::request::Outbound;
 use super::timer::Timer;
@@ -25,7 +25,7 @@ use crate::report::Report;
 #[inline]
 pub(super) async fn exchange<B, S: Inner<B>>(
     service: &mut S,
-    call: &Call<'_>,
+    call: &mut Call<'_>,
     request: &mut Outbound<B>,
     span: &Span,
 ) -> Result<Box<Response<ResponseBody<S::Body>>>, Error> {
@@ -34,6 +34,7 @@ pub(super) async fn exchange<B, S: Inner<B>>(
         limits: call.limits,
         call_started: call.started,
         deadline: call.deadline,
+        deadline_is_policy: call.context.deadline_is_policy,
         sent: call.now,
         bytes_in_memory: bytes_in_memory.unwrap_or(0),
     };
@@ -52,8 +53,12 @@ pub(super) async fn exchange<B, S: Inner<B>>(
     poll_fn(|cx| {
         loop {
             let _entered = span.enter();
-            let (polled, timed_below) =
-                reaches_limits(|| detector.poll(|| future.as_mut().poll(cx)));
+            let poll = || detector.poll(|| future.as_mut().poll(cx));
+            let (polled, reached) = Reached::by(|| call.context.scope(poll));
+            if !reached.has(Reached::QUEUE) {
+                Reached::CLIENT.announce();
+            }
+            let timed_below = reached.has(Reached::LIMITS);
             if std::mem::replace(&mut nested, timed_below) != timed_below {
                 clock.limits = limits_over(call, timed_below);
                 // The stack below may have been making a call of its own before this one.

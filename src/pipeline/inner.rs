@@ -8,6 +8,7 @@ use tokio::time::{Instant, timeout_at};
 use tower_service::Service;
 
 use super::call::Call;
+use super::context::queued;
 use crate::clock;
 use crate::error::{BoxError, Error, Fault, Phase};
 
@@ -53,7 +54,7 @@ pub(super) async fn become_ready<B, S: Inner<B>>(
     }
     match poll_fn(|cx| Poll::Ready(service.poll_ready(cx))).await {
         Poll::Ready(ready) => ready.map_err(|error| Error::wrapping(Fault::NotReady, error)),
-        Poll::Pending => Box::pin(wait_until_ready(service, call)).await,
+        Poll::Pending => Box::pin(queued(wait_until_ready(service, call))).await,
     }
 }
 

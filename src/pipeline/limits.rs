@@ -10,10 +10,13 @@ use crate::error::{Fault, Phase};
 
 /// Default limits grow by a second for each this many bytes that the client holds unsent.
 const SLOWEST_UPLOAD: u64 = 64 * 1024;
-/// An attempt that the deadline ends counts against the upstream if it had this long...
+/// An attempt that a layer's deadline ends counts against the upstream if it had this long...
 const FAIR_CHANCE: Duration = Duration::from_secs(1);
 /// ...or half of the call's time, unless that was under this.
 const NO_CHANCE: Duration = Duration::from_millis(10);
+/// One caller's own deadline must not open the circuit for the rest, so it counts only if it gave
+/// the attempt as long as the default limit does.
+const PATIENT_CALLER: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Limit {
@@ -76,6 +79,7 @@ pub(super) struct AttemptClock {
     pub(super) limits: Limits,
     pub(super) call_started: Instant,
     pub(super) deadline: Option<Instant>,
+    pub(super) deadline_is_policy: bool,
     pub(super) sent: Instant,
     pub(super) bytes_in_memory: u64,
 }
@@ -130,7 +134,10 @@ impl AttemptClock {
     }
 
     pub(super) fn past_deadline(&self, now: Instant, starved: bool) -> Fault {
-        let fair = ((now - self.call_started) / 2).clamp(NO_CHANCE, FAIR_CHANCE);
+        let fair = match self.deadline_is_policy {
+            true => ((now - self.call_started) / 2).clamp(NO_CHANCE, FAIR_CHANCE),
+            false => PATIENT_CALLER,
+        };
         Fault::TimedOut {
             phase: Phase::Deadline,
             upstream_at_fault: !starved && now - self.sent >= fair,

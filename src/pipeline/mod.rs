@@ -5,13 +5,13 @@
 //! preset chains the same stages, so the whole stack shares one future, one timer and one verdict.
 
 mod call;
+mod context;
 mod embargo;
 mod exchange;
 mod finish;
 mod inner;
 mod key;
 mod limits;
-mod nesting;
 mod outcome;
 mod packed;
 mod redirect;
@@ -24,6 +24,7 @@ mod timer;
 mod upstream;
 
 pub(crate) use call::Call;
+pub(crate) use context::{Context, FailureScope, Queue, Reached, queued};
 pub(crate) use embargo::Embargo;
 pub(crate) use inner::Inner;
 pub(crate) use key::HonouredKey;

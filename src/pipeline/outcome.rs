@@ -75,23 +75,6 @@ impl<R> Outcome<R> {
         rewound
     }
 
-    /// Tells a separate layer above that the call waited in a queue until `sent`.
-    #[inline]
-    pub(crate) fn queued_between(mut self, started: Instant, sent: Instant) -> Self {
-        if sent != started
-            && let Ok(response) = &mut self.result
-        {
-            response.extensions_mut().get_or_insert(SentAt(sent));
-        }
-        self
-    }
-
-    /// When the attempt left the queue of a separate limiter inside the inner service.
-    pub(crate) fn sent_from_below(&self) -> Option<Instant> {
-        let response = self.result.as_ref().ok()?;
-        response.extensions().get().map(|SentAt(sent)| *sent)
-    }
-
     pub(crate) fn cause(&self) -> Cause {
         match &self.result {
             Ok(response) => grpc::status(response.headers())
@@ -100,9 +83,6 @@ impl<R> Outcome<R> {
         }
     }
 }
-
-#[derive(Clone, Copy)]
-struct SentAt(Instant);
 
 /// The extension on a throttled response by which the rate limiter tells retry that it will pace
 /// the next attempt.

@@ -10,7 +10,7 @@ use http::{Request, Response};
 
 use super::call::Call;
 use super::inner::Inner;
-use super::nesting::announce_limits;
+use super::context::Reached;
 use super::outcome::Outcome;
 use super::redirect::{Watch, WatchedParts};
 use super::request::Outbound;
@@ -55,12 +55,13 @@ pub(crate) trait Pipeline: Send + Sync + 'static {
                 let mut serving = pin!(self.serve(&mut call, request, inner));
                 poll_fn(|cx| {
                     if self.has_time_limits() {
-                        announce_limits();
+                        Reached::LIMITS.announce();
                     }
                     serving.as_mut().poll(cx)
                 })
                 .await
             };
+            call.context.hand_up();
             call.finish(outcome)
         }
     }

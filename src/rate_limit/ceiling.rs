@@ -15,7 +15,7 @@ use super::key_by::KeyBy;
 use super::rate::Rate;
 use super::supply::Supply;
 use crate::error::Fault;
-use crate::pipeline::{Call, Next, Outbound, Outcome, Stage};
+use crate::pipeline::{Call, Next, Outbound, Outcome, Queue, Stage};
 use crate::state::{Keyed, Line, Patience, Refusal, Summarize, Summarized};
 
 pub(super) type RequestFn = Arc<dyn Fn(&Parts) -> u64 + Send + Sync>;
@@ -159,7 +159,7 @@ impl Stage for Ceiling {
                 },
             };
             if !line.try_pass(charge, call.now)
-                && let Err(refusal) = call.queue(&line, charge, &self.patience).await
+                && let Err(refusal) = call.queue(&line, charge, &self.patience, Queue::Rate).await
             {
                 return refuse(call, refusal);
             }

@@ -225,7 +225,6 @@ impl Pipeline for RateLimitLayer {
         )
         .send(call, request)
         .await
-        .queued_between(call.started, call.now)
     }
 }
 

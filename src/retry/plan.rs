@@ -82,7 +82,7 @@ impl Plan {
         }
         Ok(Step {
             wait,
-            costs_a_token: failure.paced.is_none(),
+            costs_a_token: !failure.paced.is_some_and(|paced| paced.accepting),
         })
     }
 

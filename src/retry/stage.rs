@@ -7,9 +7,9 @@ use tokio::time::{Instant, sleep_until};
 
 use super::plan::{Failure, Plan, Rules};
 
-use crate::budget::Accounts;
+use crate::budget::{Accounts, CallBudget};
 use crate::error::{Fault, Phase};
-use crate::pipeline::{Call, Next, Outbound, Outcome, PackedHeaders, Spare, Stage};
+use crate::pipeline::{Call, FailureScope, Next, Outbound, Outcome, PackedHeaders, Spare, Stage};
 use crate::report::StopReason;
 use crate::telemetry::EventKind;
 use crate::{clock, grpc, header, jitter};
@@ -31,18 +31,20 @@ impl Stage for Retrier {
     ) -> Outcome<N::Body> {
         let mut headers = PackedHeaders::new();
         let mut spare = Spare::of(call, request, self.replay_cap, &mut headers);
+        let budget = self.accounts.of(call.dependency.id(), call.now).lending();
+        call.context.retried = true;
         let outcome = next.send(call, request).await;
         if outcome.verdict.is_success() {
-            self.accounts.record_success(call.dependency.id());
+            budget.record_success();
             return outcome;
         }
         let mut plan = Plan::default();
         match (
-            self.schedule(call, &outcome, spare.as_ref(), &mut plan),
+            self.schedule(call, &outcome, spare.as_ref(), &mut plan, &budget),
             &mut spare,
         ) {
             (Ok(wake), Some(spare)) => {
-                Box::pin(self.retry(call, spare, next, outcome, plan, wake)).await
+                Box::pin(self.retry(call, spare, next, outcome, (plan, &budget), wake)).await
             }
             (stop, _) => give_up(
                 call,
@@ -60,7 +62,7 @@ impl Retrier {
         spare: &mut Spare<'_, B>,
         next: &mut N,
         mut last: Outcome<N::Body>,
-        mut plan: Plan,
+        (mut plan, budget): (Plan, &CallBudget<'_>),
         mut wake: Instant,
     ) -> Outcome<N::Body> {
         let stop = loop {
@@ -80,6 +82,7 @@ impl Retrier {
                     .headers
                     .insert(&grpc::PREVIOUS_ATTEMPTS, plan.retries.into());
             }
+            call.context.is_retry = true;
             let outcome = next.send(call, &mut request).await;
             if outcome.is_refusal() {
                 let expired = outcome
@@ -92,14 +95,14 @@ impl Retrier {
                 };
             }
             if outcome.verdict.is_success() {
-                self.accounts.record_success(call.dependency.id());
+                budget.record_success();
                 call.emit(EventKind::Recovered {
                     attempts: call.tally.attempts,
                 });
                 return outcome;
             }
             last = outcome;
-            match self.schedule(call, &last, Some(spare), &mut plan) {
+            match self.schedule(call, &last, Some(spare), &mut plan, budget) {
                 Ok(time) => wake = time,
                 Err(stop) => break stop,
             }
@@ -114,6 +117,7 @@ impl Retrier {
         outcome: &Outcome<R>,
         spare: Option<&Spare<'_, B>>,
         plan: &mut Plan,
+        budget: &CallBudget<'_>,
     ) -> Result<Instant, StopReason> {
         worthwhile_and_safe(call, outcome)?;
         if !spare.ok_or(StopReason::RetryDisabled)?.body.is_replayable() {
@@ -138,7 +142,15 @@ impl Retrier {
             .deadline
             .map_or(Duration::MAX, |deadline| deadline - call.now);
         let step = plan.next(&self.rules, &failure, time_left, jitter::draw())?;
-        if step.costs_a_token && !self.accounts.withdraw(call.dependency.id(), call.now) {
+        let affordable = match std::mem::take(&mut call.context.failure_scope) {
+            // The open circuit decides whether this retry is sent.
+            FailureScope::Outage => true,
+            _ if !step.costs_a_token => true,
+            // Half of the budget is kept for the routes that work.
+            FailureScope::Route => budget.withdraw(0.5, call.now),
+            FailureScope::Call => budget.withdraw(1.0, call.now),
+        };
+        if !affordable {
             return Err(StopReason::BudgetExhausted);
         }
         call.emit(EventKind::Retry {
@@ -165,6 +177,8 @@ fn worthwhile_and_safe<R>(call: &Call<'_>, outcome: &Outcome<R>) -> Result<(), S
             Err(stop)
         }
         _ if !outcome.verdict.retry => Err(NotRetryable),
+        // Whoever sent the request can wait for itself.
+        _ if call.proxied && outcome.verdict.asks_to_wait() => Err(RetryDisabled),
         _ if call.repeatable || call.asked.keyed => Ok(()),
         // A key layer below would make a new key, and a server that asks for the request again
         // counts on seeing the old one.

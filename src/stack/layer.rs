@@ -43,6 +43,7 @@ pub struct ResilienceLayer {
     pub(super) hedger: Option<Hedger>,
     pub(super) alternatives: Option<Alternatives>,
     pub(super) overrides: Vec<(Selector, ResilienceLayer)>,
+    pub(super) proxies: bool,
     pub(super) shared: Shared,
     stats: Arc<StatsCounters>,
 }
@@ -61,8 +62,22 @@ impl ResilienceLayer {
             hedger: None,
             alternatives: None,
             overrides: Vec::new(),
+            proxies: false,
             shared: Shared::observed_by(Observer::counting(stats.clone())),
             stats,
+        }
+    }
+
+    /// The preset for passing on other people's requests, in which one user's answer never slows
+    /// another. It differs from [`new`](Self::new) in that:
+    ///
+    /// - throttling, and any other answer that names a delay, goes straight back to the caller;
+    /// - no quota is learned, though a rate that you set still holds;
+    /// - only failures to get an answer open the circuit.
+    pub fn proxy() -> Self {
+        Self {
+            proxies: true,
+            ..Self::new()
         }
     }
 

@@ -32,6 +32,7 @@ impl Pipeline for ResilienceLayer {
             }
             None => self,
         };
+        call.proxied = layer.proxies;
         call.replay_cap = layer.retry.retrier.replay_cap;
         layer.timeout.prepare(call, request.policy());
         if let Some(Err(fault)) = layer

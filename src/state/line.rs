@@ -1,11 +1,15 @@
 //! A fair, bounded queue in front of anything that admits calls.
 
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Poll, Waker, ready};
 use std::time::Duration;
 
-use tokio::sync::Notify;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until};
 
 use super::summarized::{Summarize, Summarized};
+use super::waiters::Waiters;
 use crate::clock;
 
 /// Decides when the call at the head of a [`Line`] may go.
@@ -58,15 +62,15 @@ pub(crate) struct Refusal {
 #[derive(Debug)]
 pub(crate) struct Line<M> {
     state: Summarized<State<M>>,
-    /// Tokio's mutex is fair, so its waiters are the line and its holder the head.
-    head: tokio::sync::Mutex<()>,
-    changed: Notify,
 }
 
 #[derive(Debug)]
 struct State<M> {
     meter: M,
     waiting: usize,
+    joined: u64,
+    /// Made when the first call has to wait.
+    waiters: Option<Arc<Waiters>>,
 }
 
 impl<M: Meter> Summarize for State<M> {
@@ -79,16 +83,15 @@ impl<M: Meter> Summarize for State<M> {
 impl<M: Meter> State<M> {
     #[inline]
     fn try_pass(&mut self, cost: &M::Cost, now: Instant) -> bool {
-        self.waiting == 0 && self.meter.take(now, cost).is_ok()
+        let is_next = self.waiting == 0 || self.waiters.as_deref().is_none_or(Waiters::is_empty);
+        is_next && self.meter.take(now, cost).is_ok()
     }
 }
 
 impl<M: Meter> Line<M> {
     pub(crate) fn new(meter: M) -> Self {
         Self {
-            state: Summarized::new(State { meter, waiting: 0 }),
-            head: tokio::sync::Mutex::new(()),
-            changed: Notify::new(),
+            state: Summarized::new(State { meter, waiting: 0, joined: 0, waiters: None }),
         }
     }
 
@@ -105,10 +108,8 @@ impl<M: Meter> Line<M> {
     pub(crate) fn update<R>(&self, change: impl FnOnce(&mut M) -> R) -> R {
         let mut state = self.state.lock();
         let result = change(&mut state.meter);
-        let anyone_waiting = state.waiting > 0;
-        drop(state);
-        if anyone_waiting {
-            self.changed.notify_one();
+        if let Some(waiters) = state.waiters.as_ref().filter(|_| state.waiting > 0) {
+            waiters.wake_first();
         }
         result
     }
@@ -146,11 +147,14 @@ impl<M: Meter> Line<M> {
             });
         }
         state.waiting += 1;
+        state.joined += 1;
         state.meter.joined(now, cost);
         let limit = if no_room { now } else { limit };
         let give_up = limit.max(clock::after(now, time_to_decide));
         Ok(Some(Place {
             line: self,
+            waiters: state.waiters.get_or_insert_default().clone(),
+            number: state.joined,
             cost,
             limit,
             deadline,
@@ -162,6 +166,8 @@ impl<M: Meter> Line<M> {
 /// A place in a [`Line`], given up on drop.
 pub(crate) struct Place<'a, M: Meter> {
     line: &'a Line<M>,
+    waiters: Arc<Waiters>,
+    number: u64,
     cost: &'a M::Cost,
     /// The latest admission that the call will queue for.
     limit: Instant,
@@ -173,40 +179,50 @@ pub(crate) struct Place<'a, M: Meter> {
 impl<M: Meter> Place<'_, M> {
     /// Waits for admission and returns its time.
     pub(crate) async fn wait(self) -> Result<Instant, Refusal> {
-        match timeout_at(self.give_up, self.reach_the_meter()).await {
-            Ok(Some(admitted)) => Ok(admitted),
-            _ => {
-                let wait = self
-                    .line
-                    .read(|meter| meter.forecast(Instant::now(), self.cost, 0));
-                Err(Refusal {
-                    queue_full: false,
-                    wait,
-                })
+        let mut timer = pin!(sleep_until(self.give_up));
+        poll_fn(|cx| {
+            loop {
+                let now = Instant::now();
+                let wake = match self.try_admit(now, cx.waker()) {
+                    Ok(()) => return Poll::Ready(Ok(now)),
+                    Err(Some(wake)) if now < self.give_up => wake.min(self.give_up),
+                    Err(_) => return Poll::Ready(Err(self.refusal(now))),
+                };
+                if timer.deadline() != wake {
+                    timer.as_mut().reset(wake);
+                }
+                ready!(timer.as_mut().poll(cx));
             }
-        }
+        })
+        .await
     }
 
-    async fn reach_the_meter(&self) -> Option<Instant> {
-        let _head = self.line.head.lock().await;
-        loop {
-            let now = Instant::now();
-            // It could not be sent any more, so it must not spend what the next call needs.
-            if self.deadline.is_some_and(|deadline| deadline <= now) {
-                return None;
-            }
-            let ask_again = {
-                let meter = &mut self.line.state.lock().meter;
-                let Err(ask_again) = meter.take(now, self.cost) else {
-                    return Some(now);
-                };
-                if meter.forecast(now, self.cost, 0) > self.limit - now || meter.is_closed(now) {
-                    return None;
-                }
-                // A wait of zero would spin.
-                ask_again.max(Duration::from_nanos(1))
-            };
-            let _ = timeout_at(clock::after(now, ask_again), self.line.changed.notified()).await;
+    /// Admits the call, or says when to try again if there is any point.
+    fn try_admit(&self, now: Instant, waker: &Waker) -> Result<(), Option<Instant>> {
+        // It could not be sent any more, so it must not spend what the next call needs.
+        if self.deadline.is_some_and(|deadline| deadline <= now) {
+            return Err(None);
+        }
+        let meter = &mut self.line.state.lock().meter;
+        if !self.waiters.register(self.number, waker, now) {
+            return Err(Some(self.give_up));
+        }
+        let Err(ask_again) = meter.take(now, self.cost) else {
+            return Ok(());
+        };
+        if meter.forecast(now, self.cost, 0) > self.limit - now || meter.is_closed(now) {
+            return Err(None);
+        }
+        // A wait of zero would spin.
+        let wake = clock::after(now, ask_again.max(Duration::from_nanos(1)));
+        self.waiters.expect_at(wake);
+        Err(Some(wake))
+    }
+
+    fn refusal(&self, now: Instant) -> Refusal {
+        Refusal {
+            queue_full: false,
+            wait: self.line.read(|meter| meter.forecast(now, self.cost, 0)),
         }
     }
 }
@@ -216,5 +232,6 @@ impl<M: Meter> Drop for Place<'_, M> {
         let mut state = self.line.state.lock();
         state.waiting -= 1;
         state.meter.left(self.cost);
+        self.waiters.remove(self.number);
     }
 }

@@ -5,6 +5,7 @@ mod keyed;
 mod line;
 mod summarized;
 mod sync;
+mod waiters;
 
 pub(crate) use counters::Counters;
 pub(crate) use keyed::{Evictable, Keyed};

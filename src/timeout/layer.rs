@@ -75,10 +75,11 @@ impl TimeoutLayer {
     /// Gives the call its limits. The attempt itself enforces them, so one timer serves them all.
     #[inline]
     pub(crate) fn prepare(&self, call: &mut Call<'_>, policy: Option<&RequestPolicy>) {
-        call.deadline = clock::earliest(
-            call.deadline,
-            self.deadline.map(|limit| clock::after(call.started, limit)),
-        );
+        if let Some(own) = self.deadline.map(|limit| clock::after(call.started, limit))
+            && call.deadline.is_none_or(|given| own <= given)
+        {
+            (call.deadline, call.context.deadline_is_policy) = (Some(own), true);
+        }
         call.limits = self.limits;
         let Limits {
             attempt,

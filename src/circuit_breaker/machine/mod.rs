@@ -1,6 +1,6 @@
 //! One circuit's state machine.
 
-mod breaks;
+mod admit;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -10,17 +10,45 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+pub(super) use self::admit::{Attempt, Denied};
 pub(super) use self::summary::Summary;
+use super::outage::{FailureTime, Outage};
+use super::routes::FailingRoutes;
 use super::rules::Rules;
-use super::window::{Totals, Window};
+use super::trip::Trip;
 use crate::classify::Health;
+use crate::pipeline::FailureScope;
 use crate::telemetry::CircuitState;
 use crate::{clock, jitter};
 
-/// Names an admitted call: either the closed period that admitted it, or one probe. Numbers are
-/// never reused, so a result that arrives after the state has changed matches nothing.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// An attempt's number, in the order of admission.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Ticket(pub(super) u64);
+
+/// How an attempt ended.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Sample {
+    pub(super) health: Health,
+    pub(super) slow: bool,
+    /// Its connection broke.
+    pub(super) broke: bool,
+    /// How long a failure took, unless it was a timeout or came after the head.
+    pub(super) failed_after: Option<Duration>,
+    /// Unknown at the end of a body.
+    pub(super) route: Option<u64>,
+}
+
+impl Sample {
+    pub(super) fn new(health: Health, slow: bool) -> Self {
+        Self {
+            health,
+            slow,
+            broke: false,
+            failed_after: None,
+            route: None,
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Transition {
@@ -31,18 +59,13 @@ pub(super) struct Transition {
 
 #[derive(Debug)]
 enum State {
-    Closed {
-        first_ticket: Ticket,
-        /// Renewed at each break that counts.
-        ticket: Ticket,
-        last_break: Option<Instant>,
-        window: Window,
-        streak: u32,
-    },
+    Closed(Trip),
     /// With no end if it was forced open.
-    Open { until: Option<Instant> },
+    Open {
+        until: Option<Instant>,
+    },
     HalfOpen {
-        first_ticket: Ticket,
+        since: Instant,
         running: Vec<Probe>,
         passed: Vec<Ticket>,
     },
@@ -51,165 +74,172 @@ enum State {
 #[derive(Debug)]
 struct Probe {
     ticket: Ticket,
-    expires: Instant,
-    /// Its head was good and its body is still coming.
-    answered: bool,
+    holds_slot_until: Instant,
+    /// When it counts as a success if it has not failed by then.
+    passes_at: Option<Instant>,
 }
 
 #[derive(Debug)]
 pub(super) struct Machine {
     rules: Arc<Rules>,
     state: State,
-    tickets: u64,
-    /// Times opened since it was last closed.
-    openings: u32,
+    /// The first ticket issued in this state. The results of earlier ones are out of date.
+    first: Ticket,
+    /// The next ticket to be issued, which the owner keeps up to date.
+    pub(super) next: Ticket,
+    routes: FailingRoutes,
+    failure_time: FailureTime,
+    outage: Option<Box<Outage>>,
     /// For the owner to announce once it has let go of the lock.
     pub(super) transitions: Vec<Transition>,
 }
 
 impl Machine {
+    pub(super) const FIRST: Ticket = Ticket(1);
+
     pub(super) fn new(rules: Arc<Rules>, forced_open: bool) -> Self {
         let state = if forced_open {
             State::Open { until: None }
         } else {
-            closed(&rules, Ticket(1))
+            State::Closed(Trip::new(&rules, Self::FIRST))
         };
         Self {
             rules,
             state,
-            tickets: 1,
-            openings: 0,
+            first: Self::FIRST,
+            next: Self::FIRST,
+            routes: FailingRoutes::default(),
+            failure_time: FailureTime::default(),
+            outage: None,
             transitions: Vec::new(),
         }
     }
 
     pub(super) fn state(&self) -> CircuitState {
         match self.state {
-            State::Closed { .. } => CircuitState::Closed,
+            State::Closed(_) => CircuitState::Closed,
             State::Open { .. } => CircuitState::Open,
             State::HalfOpen { .. } => CircuitState::HalfOpen,
         }
+    }
+
+    pub(super) fn is_current(&self, ticket: Ticket) -> bool {
+        ticket >= self.first
     }
 
     /// Makes the changes that time alone brings.
     pub(super) fn advance(&mut self, now: Instant) {
         match &mut self.state {
             State::Open { until: Some(until) } if *until <= now => {
-                let first_ticket = Ticket(self.tickets + 1);
-                self.enter(
-                    State::HalfOpen {
-                        first_ticket,
-                        running: Vec::new(),
-                        passed: Vec::new(),
-                    },
-                    "open_period_ended",
-                );
+                let state = State::HalfOpen {
+                    since: *until,
+                    running: Vec::new(),
+                    passed: Vec::new(),
+                };
+                self.enter(state, "open_period_ended");
             }
             State::HalfOpen { running, .. } => {
-                // A hung probe frees its slot, and a stream that has lasted this long has passed.
-                let expired = running.extract_if(.., |probe| probe.expires <= now);
-                let streaming: Vec<_> = expired.filter(|probe| probe.answered).collect();
-                streaming
-                    .into_iter()
-                    .for_each(|probe| self.probe_succeeded(probe.ticket));
+                let is_over = |probe: &mut Probe| probe.passes_at.unwrap_or(probe.holds_slot_until) <= now;
+                let over: Vec<_> = running.extract_if(.., is_over).collect();
+                for probe in over.iter().filter(|probe| probe.passes_at.is_some()) {
+                    self.probe_succeeded(probe.ticket);
+                }
             }
             _ => {}
         }
     }
 
-    /// Admits a call, or says when to come back if that is known.
-    pub(super) fn admit(&mut self, now: Instant) -> Result<Ticket, Option<Duration>> {
-        self.advance(now);
-        match &mut self.state {
-            State::Closed { ticket, .. } => Ok(*ticket),
-            State::Open { until } => Err(until.map(|until| until - now)),
-            State::HalfOpen { running, .. } if running.len() < self.rules.probes as usize => {
-                self.tickets += 1;
-                let ticket = Ticket(self.tickets);
-                running.push(Probe {
+    /// Notes a good head, whether or not a body is still to come.
+    pub(super) fn answered(&mut self, ticket: Ticket, route: u64, now: Instant) {
+        self.routes.answered(route, ticket);
+        if let State::HalfOpen { running, .. } = &mut self.state
+            && ticket >= self.first
+        {
+            // A stream that lasts as long as a probe may has passed.
+            let expiry = clock::after(now, self.rules.probe_timeout);
+            match running.iter_mut().find(|probe| probe.ticket == ticket) {
+                Some(probe) => _ = probe.passes_at.get_or_insert(probe.holds_slot_until),
+                // It outlived its slot, so it gets another in which to prove its body.
+                None => running.push(Probe {
                     ticket,
-                    expires: clock::after(now, self.rules.probe_timeout),
-                    answered: false,
-                });
-                Ok(ticket)
+                    holds_slot_until: expiry,
+                    passes_at: Some(expiry),
+                }),
             }
-            State::HalfOpen { running, .. } => Err(running
-                .first()
-                .map(|oldest| (oldest.expires - now).min(self.rules.open_period.0))),
         }
     }
 
-    /// Notes a good head whose body is still to come.
-    pub(super) fn answered(&mut self, ticket: Ticket, now: Instant) {
-        let State::HalfOpen {
-            first_ticket,
-            running,
-            ..
-        } = &mut self.state
-        else {
-            return;
-        };
-        match running.iter_mut().find(|probe| probe.ticket == ticket) {
-            Some(probe) => probe.answered = true,
-            // It outlived its slot, so it gets another in which to prove its body.
-            None if ticket.0 >= first_ticket.0 => {
-                running.push(Probe {
-                    ticket,
-                    expires: clock::after(now, self.rules.probe_timeout),
-                    answered: true,
-                });
-            }
-            None => {}
+    /// Notes that a probe is waiting in a queue below, where its silence proves nothing.
+    pub(super) fn queued(&mut self, ticket: Ticket) {
+        if let State::HalfOpen { running, .. } = &mut self.state
+            && let Some(probe) = running.iter_mut().find(|probe| probe.ticket == ticket)
+        {
+            probe.passes_at = None;
         }
     }
 
-    /// The clock is read only if it is needed.
-    pub(super) fn record(
-        &mut self,
-        ticket: Ticket,
-        health: Health,
-        slow: bool,
-        now: impl Fn() -> Instant,
-    ) {
-        let failed = health == Health::Failure;
-        let counts = failed || health == Health::Success;
-        match &mut self.state {
-            State::Closed {
-                first_ticket,
-                window,
-                streak,
-                ..
-            } if counts && ticket.0 >= first_ticket.0 => {
-                *streak = if failed { streak.saturating_add(1) } else { 0 };
-                let totals = window.record(Totals::one(failed, slow), &now);
-                if let Some(reason) = self.rules.reason_to_open(*streak, totals) {
-                    self.open(now(), reason);
+    /// Records how an attempt ended, and says how far a failure reaches.
+    pub(super) fn record(&mut self, ticket: Ticket, mut sample: Sample, now: Instant) -> FailureScope {
+        let automatic = self.rules.is_automatic();
+        let route = sample.route.filter(|_| automatic && sample.health == Health::Failure);
+        let broken_route = route.is_some_and(|route| self.routes.failed(route, ticket));
+        if broken_route {
+            sample.health = Health::Neutral;
+        }
+        if sample.health == Health::Failure && ticket >= self.first {
+            self.failure_time.record(&sample);
+        }
+        let outdated = ticket < self.first;
+        if !outdated {
+            self.record_current(ticket, &sample, now);
+        }
+        if let Some(outage) = &mut self.outage {
+            outage.callers.ended(now);
+            match sample.health {
+                Health::Failure => outage.newest_failure = outage.newest_failure.max(ticket),
+                Health::Success if automatic && !sample.slow && ticket > outage.newest_failure => {
+                    if self.state() == CircuitState::Open || outdated {
+                        self.close("later_call_succeeded");
+                    }
                 }
+                _ => {}
             }
-            State::HalfOpen {
-                first_ticket,
-                running,
-                ..
-            } if ticket.0 >= first_ticket.0 => {
+        }
+        match () {
+            _ if broken_route => FailureScope::Route,
+            _ if outdated || self.outage.is_some() => FailureScope::Outage,
+            _ => FailureScope::Call,
+        }
+    }
+
+    fn record_current(&mut self, ticket: Ticket, sample: &Sample, now: Instant) {
+        match &mut self.state {
+            State::Closed(trip) => match trip.record(&self.rules, ticket, sample, self.next, now) {
+                Some(reason) => self.open(now, reason),
+                None if trip.is_clean() => self.failure_time = FailureTime::default(),
+                None => {}
+            },
+            State::HalfOpen { running, .. } => {
                 running.retain(|probe| probe.ticket != ticket);
-                if failed || (counts && slow) {
-                    self.open(now(), "probe_failed");
-                } else if counts {
+                if sample.health == Health::Failure || sample.slow {
+                    self.open(now, "probe_failed");
+                } else if sample.health == Health::Success {
                     self.probe_succeeded(ticket);
                 }
             }
-            _ => {}
+            State::Open { .. } => {}
         }
     }
 
     pub(super) fn force_open(&mut self) {
+        self.outage = None;
         self.enter(State::Open { until: None }, "forced");
     }
 
     pub(super) fn close(&mut self, reason: &'static str) {
-        self.openings = 0;
-        self.tickets += 1;
-        self.enter(closed(&self.rules, Ticket(self.tickets)), reason);
+        (self.outage, self.failure_time) = (None, FailureTime::default());
+        self.routes.keep_broken();
+        self.enter(State::Closed(Trip::new(&self.rules, self.next)), reason);
     }
 
     fn probe_succeeded(&mut self, ticket: Ticket) {
@@ -224,25 +254,20 @@ impl Machine {
     }
 
     fn open(&mut self, now: Instant, reason: &'static str) {
+        let outage = (self.outage).get_or_insert_with(|| Box::new(Outage::new(now)));
         let (first, longest) = self.rules.open_period;
-        let mut period = first
-            .saturating_mul(2u32.saturating_pow(self.openings))
-            .min(longest);
+        outage.period = (first.saturating_mul(2u32.saturating_pow(outage.openings))).min(longest);
         if self.rules.jittered {
-            period = clock::scale(period, 1.0 - jitter::draw() / 4.0);
+            outage.period = clock::scale(outage.period, 1.0 - jitter::draw() / 4.0);
         }
-        self.openings = self.openings.saturating_add(1);
-        self.enter(
-            State::Open {
-                until: Some(clock::after(now, period)),
-            },
-            reason,
-        );
+        outage.openings = outage.openings.saturating_add(1);
+        let until = Some(clock::after(now, outage.period));
+        self.enter(State::Open { until }, reason);
     }
 
     fn enter(&mut self, state: State, reason: &'static str) {
         let from = self.state();
-        self.state = state;
+        (self.state, self.first) = (state, self.next);
         if from != self.state() {
             self.transitions.push(Transition {
                 from,
@@ -250,15 +275,5 @@ impl Machine {
                 reason,
             });
         }
-    }
-}
-
-fn closed(rules: &Rules, ticket: Ticket) -> State {
-    State::Closed {
-        first_ticket: ticket,
-        ticket,
-        last_break: None,
-        window: Window::new(rules.window),
-        streak: 0,
     }
 }

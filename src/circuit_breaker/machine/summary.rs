@@ -9,10 +9,14 @@ impl Summary {
     const CLEAN: u64 = 1;
     const SATURATED: u64 = 2;
 
-    /// The ticket that any call gets, if the circuit is closed.
     #[inline]
-    pub(in crate::circuit_breaker) fn closed_ticket(self) -> Option<Ticket> {
-        (self.0 != 0).then_some(Ticket(self.0 >> 2))
+    pub(in crate::circuit_breaker) fn is_closed(self) -> bool {
+        self.0 != 0
+    }
+
+    /// Whether the circuit has been closed ever since it issued this ticket.
+    pub(in crate::circuit_breaker) fn is_closed_since(self, ticket: Ticket) -> bool {
+        self.is_closed() && self.0 >> 2 <= ticket.0
     }
 
     pub(in crate::circuit_breaker) fn is_clean(self) -> bool {
@@ -28,12 +32,12 @@ impl Summary {
 
 impl Summarize for Machine {
     fn summary(&self) -> u64 {
-        let State::Closed { ticket, window, .. } = &self.state else {
+        let State::Closed(trip) = &self.state else {
             return 0;
         };
-        let flag = |set, flag| if set { flag } else { 0 };
-        ticket.0 << 2
-            | flag(window.is_clean(), Summary::CLEAN)
-            | flag(window.is_saturated_with_successes(), Summary::SATURATED)
+        let flag = |set, flag| if set && self.routes.is_empty() { flag } else { 0 };
+        self.first.0 << 2
+            | flag(trip.is_clean(), Summary::CLEAN)
+            | flag(!trip.needs_successes(), Summary::SATURATED)
     }
 }

@@ -21,6 +21,13 @@ fn step() -> impl Strategy<Value = Step> {
     ]
 }
 
+fn admit(machine: &mut Machine, now: Instant) -> Result<Ticket, Denied> {
+    let next = machine.next;
+    let admitted = machine.admit(&Attempt::default(), now, || next);
+    machine.next.0 += u64::from(admitted.is_ok());
+    admitted
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
 
@@ -39,7 +46,7 @@ proptest! {
             match step {
                 Step::Wait(millis) => now += Duration::from_millis(millis),
                 Step::Admit => {
-                    let admitted = machine.admit(now);
+                    let admitted = admit(&mut machine, now);
                     let era = machine.transitions.len();
                     calls.extend(admitted.map(|ticket| (ticket, now, era)));
                     let fresh = calls.iter().filter(|(_, at, then)| *then == era && now - *at < rules.probe_timeout);
@@ -49,11 +56,11 @@ proptest! {
                         HalfOpen => prop_assert!(fresh.count() <= probes as usize),
                     }
                 }
-                Step::Answer(which) if !calls.is_empty() => machine.answered(which.get(&calls).0, now),
+                Step::Answer(which) if !calls.is_empty() => machine.answered(which.get(&calls).0, 0, now),
                 Step::Finish(which, health) if !calls.is_empty() => {
                     let (ticket, _, era) = calls.remove(which.index(calls.len()));
                     let before = (machine.transitions.len(), machine.summary());
-                    machine.record(ticket, health, false, || now);
+                    machine.record(ticket, Sample::new(health, false), now);
                     if era != before.0 || health == Health::Neutral {
                         prop_assert_eq!((machine.transitions.len(), machine.summary()), before);
                     }
@@ -67,8 +74,8 @@ proptest! {
         // The calls still in flight never end.
         now += rules.probe_timeout;
         for _ in 0..close_after {
-            let ticket = machine.admit(now).unwrap();
-            machine.record(ticket, Health::Success, false, || now);
+            let ticket = admit(&mut machine, now).unwrap();
+            machine.record(ticket, Sample::new(Health::Success, false), now);
         }
         prop_assert_eq!(machine.state(), Closed);
     }

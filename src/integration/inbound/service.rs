@@ -110,7 +110,8 @@ impl Pipeline for Arrival {
         inner: &mut S,
     ) -> Outcome<S::Body> {
         let settings = &*self.settings;
-        call.watch = Watch::Nothing;
+        // A client in the same process is still another party.
+        (call.watch, call.context) = (Watch::Nothing, Default::default());
         let clients_deadline = call.deadline;
         set_limits(settings, call, request);
         let breaker = settings.breaker.as_ref().map(|layer| &layer.breaker);
@@ -150,6 +151,7 @@ fn set_limits<B>(settings: &Settings, call: &mut Call<'_>, request: &mut Outboun
         .deadline
         .map(|limit| clock::after(call.started, limit));
     call.deadline = clock::earliest(call.deadline, own);
+    call.context.deadline_is_policy |= call.deadline == own;
     if let Some(deadline) = call.deadline {
         request.head_mut().extensions.insert(Deadline::at(deadline));
     }

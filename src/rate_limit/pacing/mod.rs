@@ -19,7 +19,7 @@ use crate::classify::{Health, github};
 use crate::clock;
 use crate::dependency::fingerprint;
 use crate::error::{Error, Fault};
-use crate::pipeline::{Call, Next, Outbound, Outcome, Paced, Stage};
+use crate::pipeline::{Call, Next, Outbound, Outcome, Paced, Queue, Stage};
 use crate::state::{Keyed, Patience};
 use crate::telemetry::EventKind;
 
@@ -74,7 +74,7 @@ impl Pacing {
             .by_key
             .get(self.last_check.key(call, head))?;
         let line = account.lane(head.uri.path()).line_if_paced()?;
-        let refusal = call.queue(line, &(), &self.patience).await.err()?;
+        let refusal = call.queue(line, &(), &self.patience, Queue::Rate).await.err()?;
         let fault = if refusal.queue_full {
             QUEUE_FULL
         } else {

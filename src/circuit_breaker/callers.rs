@@ -1,0 +1,87 @@
+//! Tells a server's callers from a batch, during an outage.
+//!
+//! A server's calls arrive whatever happens to the earlier ones, and are best refused at once. A
+//! batch starts a call only when another ends, so refusing it would drain its queue of jobs.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// A call that starts within this time of another's end may be the same worker's next.
+const NEXT_JOB: Duration = Duration::from_millis(100);
+/// The time that workers get to finish what else they were doing, and make their calls.
+const SETTLING: Duration = Duration::from_secs(1);
+/// Callers that come back this many times as fast when refused are a batch after all.
+const SPEED_UP: f64 = 4.0;
+/// Allows for chance at low rates.
+const SLACK: f64 = 10.0;
+
+#[derive(Debug)]
+pub(super) struct Callers {
+    observed_since: Instant,
+    arrivals: f64,
+    /// When attempts ended that no new one has followed yet.
+    recent_ends: VecDeque<Instant>,
+    /// A call has arrived that no other's end explains.
+    independent: bool,
+    refusals: Option<Allowance>,
+}
+
+/// A token bucket.
+#[derive(Debug)]
+struct Allowance {
+    per_second: f64,
+    spent: f64,
+    at: Instant,
+}
+
+impl Callers {
+    pub(super) fn new(now: Instant) -> Self {
+        Self {
+            observed_since: now,
+            arrivals: 0.0,
+            recent_ends: VecDeque::new(),
+            independent: false,
+            refusals: None,
+        }
+    }
+
+    pub(super) fn are_independent(&self) -> bool {
+        self.independent
+    }
+
+    pub(super) fn ended(&mut self, now: Instant) {
+        self.forget_old_ends(now);
+        if !self.independent {
+            self.recent_ends.push_back(now);
+        }
+    }
+
+    /// Notes a call's first attempt. `refusing` says that it will not be made to wait.
+    pub(super) fn arrived(&mut self, now: Instant, refusing: bool) {
+        self.forget_old_ends(now);
+        let observed = now - self.observed_since;
+        let explained = self.recent_ends.pop_front().is_some();
+        self.independent |= !explained && observed >= SETTLING;
+        self.arrivals += 1.0;
+        if !(refusing && self.independent) {
+            return;
+        }
+        let allowance = self.refusals.get_or_insert(Allowance {
+            per_second: SPEED_UP * self.arrivals / observed.as_secs_f64(),
+            spent: 0.0,
+            at: now,
+        });
+        let earned = (now - allowance.at).as_secs_f64() * allowance.per_second;
+        (allowance.spent, allowance.at) = ((allowance.spent - earned).max(0.0) + 1.0, now);
+        if allowance.spent > allowance.per_second + SLACK {
+            *self = Self::new(now);
+        }
+    }
+
+    fn forget_old_ends(&mut self, now: Instant) {
+        let old = (self.recent_ends).partition_point(|end| now - *end > NEXT_JOB);
+        self.recent_ends.drain(..old);
+    }
+}

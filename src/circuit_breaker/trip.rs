@@ -1,0 +1,117 @@
+//! Decides from a closed circuit's results when it opens.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::machine::{Sample, Ticket};
+use super::rules::Rules;
+use super::window::{MAX_OUT_OF_ORDER, Totals, Window};
+use crate::classify::Health;
+
+/// By default this many failures in a row open the circuit. An upstream that fails two attempts in
+/// three, and so still serves most calls that retry, has such a run once in 10,000 attempts.
+const RUN: usize = 20;
+/// Calls that were in flight together and break within this time lost the same connection.
+const TOGETHER: Duration = Duration::from_millis(50);
+
+#[derive(Debug)]
+pub(super) struct Trip {
+    /// Failures in a row, in the order that they ended.
+    consecutive: u32,
+    window: Option<Window>,
+    /// The attempts sent after the newest success that have failed (true) or count neither way.
+    run: BTreeMap<u64, bool>,
+    newest_success: u64,
+    /// The first broken connection since a success: when, and the first ticket issued after it.
+    first_break: Option<(Instant, Ticket)>,
+}
+
+impl Trip {
+    pub(super) fn new(rules: &Rules, first: Ticket) -> Self {
+        Self {
+            consecutive: 0,
+            window: (rules.needs_window()).then(|| Window::new(rules.window, first.0)),
+            run: BTreeMap::new(),
+            newest_success: 0,
+            first_break: None,
+        }
+    }
+
+    /// Returns the rule that the result breaks, if any. `next` is the next ticket to be issued.
+    pub(super) fn record(
+        &mut self,
+        rules: &Rules,
+        ticket: Ticket,
+        sample: &Sample,
+        next: Ticket,
+        now: Instant,
+    ) -> Option<&'static str> {
+        let mut health = sample.health;
+        match health {
+            Health::Success => (self.consecutive, self.first_break) = (0, None),
+            Health::Failure => self.consecutive = self.consecutive.saturating_add(1),
+            Health::Throttled | Health::Neutral => {}
+        }
+        if (rules.consecutive_failures).is_some_and(|limit| self.consecutive >= limit) {
+            return Some("consecutive_failures");
+        }
+        if health == Health::Failure && sample.broke && self.is_same_break(ticket, next, now) {
+            health = Health::Neutral;
+        }
+        if rules.is_automatic() && self.completes_run(ticket, health) {
+            return Some("failure_rate");
+        }
+        let result = match health {
+            Health::Success | Health::Failure => Totals::one(health == Health::Failure, sample.slow),
+            // A caller that left after the threshold has still seen a slow call.
+            _ if sample.slow => Totals::one(false, true),
+            _ => Totals::default(),
+        };
+        rules.reason_to_open(self.window.as_mut()?.record(ticket.0, result, now))
+    }
+
+    /// One lost HTTP/2 connection breaks all of its streams at once, which is one piece of evidence.
+    fn is_same_break(&mut self, ticket: Ticket, next: Ticket, now: Instant) -> bool {
+        let Some((at, sent_after)) = self.first_break else {
+            self.first_break = Some((now, next));
+            return false;
+        };
+        ticket < sent_after && now - at < TOGETHER
+    }
+
+    /// Judges attempts in the order that they were sent, since failures often return much sooner
+    /// than successes. One that is still in flight has not failed, and so ends a run.
+    fn completes_run(&mut self, Ticket(number): Ticket, health: Health) -> bool {
+        let failed = health == Health::Failure;
+        if health == Health::Success {
+            self.newest_success = self.newest_success.max(number);
+            self.run = self.run.split_off(&number);
+        } else if number > self.newest_success && (failed || !self.run.is_empty()) {
+            self.run.insert(number, failed);
+            if self.run.len() > MAX_OUT_OF_ORDER {
+                self.run.pop_first();
+            }
+        }
+        let failures_from = |side: &mut dyn Iterator<Item = (&u64, &bool)>, distance: u64| {
+            (side.zip(distance..))
+                .take_while(|((other, _), distance)| other.abs_diff(number) == *distance)
+                .filter(|((_, failed), _)| **failed)
+                .count()
+        };
+        failed
+            && self.run.contains_key(&number)
+            && failures_from(&mut self.run.range(..=number).rev(), 0)
+                + failures_from(&mut self.run.range(number + 1..), 1)
+                >= RUN
+    }
+
+    pub(super) fn is_clean(&self) -> bool {
+        self.consecutive == 0 && self.run.is_empty() && self.window.as_ref().is_none_or(Window::is_clean)
+    }
+
+    pub(super) fn needs_successes(&self) -> bool {
+        !self.is_clean() || self.window.as_ref().is_some_and(Window::needs_successes)
+    }
+}

@@ -1,0 +1,54 @@
+//! The wait for a circuit that is not closed.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout_at};
+
+use super::circuit::Circuit;
+use super::machine::{Attempt, Ticket};
+use crate::pipeline::queued;
+
+/// Waits for admission until `limit` at most. A refusal says when to come back, if that is known.
+///
+/// Each waiter has its own timer, so none depends on another being polled.
+pub(super) async fn wait(
+    circuit: &Circuit,
+    mut attempt: Attempt,
+    is_retry: bool,
+    limit: Instant,
+) -> Result<Ticket, Option<Duration>> {
+    if !is_retry {
+        attempt.arrival = circuit.update(|machine| machine.arrived(Instant::now()));
+    }
+    let mut waiting = Waiting(Some(circuit));
+    loop {
+        let mut changed = pin!(circuit.changed.notified());
+        changed.as_mut().enable();
+        let now = Instant::now();
+        let denied = match circuit.admit(&attempt, now) {
+            Ok(ticket) => {
+                waiting.0 = None;
+                return Ok(ticket);
+            }
+            Err(denied) => denied,
+        };
+        let in_reach = denied.retry_after.is_some_and(|wait| wait < limit - now);
+        let Some(ask_again) = denied.ask_again.filter(|_| in_reach) else {
+            circuit.count_refusal();
+            return Err(denied.retry_after);
+        };
+        _ = queued(timeout_at(ask_again.min(limit), changed)).await;
+    }
+}
+
+/// Tells the circuit when a call is refused or dropped.
+struct Waiting<'a>(Option<&'a Circuit>);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        if let Some(circuit) = self.0 {
+            circuit.update(|machine| machine.left(Instant::now()));
+        }
+    }
+}
