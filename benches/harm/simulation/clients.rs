@@ -1,0 +1,151 @@
+//! The clients that are compared.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http::Method;
+use http::header::RETRY_AFTER;
+use http_body_util::BodyExt;
+use tokio::time::sleep;
+use tower::{BoxError, Layer, ServiceBuilder, ServiceExt, service_fn};
+use tower_steady::{
+    CircuitBreakerLayer, Error, RateLimitLayer, ReportExt, ResilienceLayer, RetryLayer,
+    TimeoutLayer,
+};
+
+use super::record::Loss;
+use super::upstream::{CALL_HEADER, Upstream};
+use super::{World, duration};
+use crate::message::{Client, Request, Response};
+use crate::scenario::{Call, Purpose};
+
+/// The stack that is judged.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Subject {
+    New,
+    Llm,
+    Layers,
+}
+
+impl Subject {
+    /// The range of a good answer's mean time, in seconds.
+    pub fn latencies(self) -> RangeInclusive<f64> {
+        match self {
+            Self::Llm => 1.0..=60.0,
+            Self::New | Self::Layers => 0.01..=12.0,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Contender {
+    Bare,
+    Naive,
+    Subject,
+}
+
+type Outcome = BoxFuture<'static, Result<(), Loss>>;
+
+/// Makes calls through one client, whatever its type.
+#[derive(Clone)]
+pub struct Caller(Arc<dyn Fn(Call) -> Outcome + Send + Sync>);
+
+impl Caller {
+    pub(super) fn new(
+        world: &Arc<World>,
+        subject: Subject,
+        contender: Contender,
+        upstream: Upstream,
+    ) -> Self {
+        let world = world.clone();
+        let method = match subject {
+            Subject::Llm => Method::POST,
+            Subject::New | Subject::Layers => Method::GET,
+        };
+        match (contender, subject) {
+            (Contender::Bare, _) => Self::over(world, method, upstream),
+            (Contender::Naive, _) => {
+                let shared = world.clone();
+                let client = move |request| naive(shared.clone(), upstream.clone(), request);
+                Self::over(world, method, service_fn(client))
+            }
+            (_, Subject::New) => Self::over(world, method, ResilienceLayer::new().layer(upstream)),
+            (_, Subject::Llm) => Self::over(world, method, ResilienceLayer::llm().layer(upstream)),
+            (_, Subject::Layers) => Self::over(world, method, layers(upstream)),
+        }
+    }
+
+    fn over(world: Arc<World>, method: Method, client: impl Client) -> Self {
+        Self(Arc::new(move |call| {
+            let path = world.scenario.path(call);
+            let request = http::Request::builder()
+                .method(&method)
+                .uri(format!("https://api.example.com{path}"))
+                .header(CALL_HEADER, call.index())
+                .extension(call)
+                .body(if method == Method::POST { "{}" } else { "" }.into());
+            send(client.clone(), request.unwrap()).boxed()
+        }))
+    }
+
+    pub fn call(&self, call: Call) -> Outcome {
+        (self.0)(call)
+    }
+}
+
+/// The deadline and the rate are out of reach, since the other clients have neither.
+fn layers(upstream: Upstream) -> impl Client {
+    ServiceBuilder::new()
+        .layer(TimeoutLayer::whole_call(Duration::from_secs(60 * 60)))
+        .layer(RetryLayer::new())
+        .layer(CircuitBreakerLayer::new())
+        .layer(RateLimitLayer::per_second(1_000_000).burst(1_000_000))
+        .layer(TimeoutLayer::new(Duration::from_secs(30)))
+        .service(upstream)
+}
+
+/// Three retries, with full jitter from 200 ms doubling, or after the time that the server names.
+async fn naive(
+    world: Arc<World>,
+    upstream: Upstream,
+    request: Request,
+) -> Result<Response, BoxError> {
+    let call = *request.extensions().get().unwrap();
+    for retry in 0..3 {
+        let named = match upstream.clone().oneshot(request.clone()).await {
+            Ok(response) if response.status().is_success() => return Ok(response),
+            Ok(response) => retry_after(&response),
+            Err(_) => None,
+        };
+        let jitter = world.scenario.chance(Purpose::Backoff, call, retry);
+        let backoff = 0.2 * f64::from(1 << retry) * jitter;
+        sleep(duration(named.unwrap_or(backoff))).await;
+    }
+    upstream.oneshot(request).await
+}
+
+fn retry_after(response: &Response) -> Option<f64> {
+    let value = response.headers().get(RETRY_AFTER)?;
+    value.to_str().ok()?.parse().ok()
+}
+
+/// Succeeds for a 200 that is read to its end.
+async fn send(mut client: impl Client, request: Request) -> Result<(), Loss> {
+    let client = client.ready().await.map_err(loss)?;
+    let response = client.call(request).await.map_err(loss)?;
+    if !response.status().is_success() {
+        let stop = response.report().stop_reason();
+        return Err(Loss::Status(response.status().as_u16(), stop));
+    }
+    let body = response.into_body().collect().await;
+    body.map(drop).map_err(|_| Loss::Other)
+}
+
+fn loss(error: impl Into<BoxError>) -> Loss {
+    Error::find(&*error.into()).map_or(Loss::Other, |error| {
+        Loss::Error(error.kind(), error.report().stop_reason())
+    })
+}

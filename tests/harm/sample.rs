@@ -1,0 +1,31 @@
+//! Each subject on a few dozen scenarios. `cargo bench --bench harm -- replay` shows one by its seed.
+
+use crate::simulation::Subject;
+use crate::survey::Survey;
+
+const SCENARIOS: usize = 40;
+
+fn does_no_harm(subject: Subject, first_seed: u64) {
+    let survey = Survey::run(subject, first_seed, SCENARIOS, None);
+    survey.print(&format!("{subject:?}"));
+    let counts = survey.counts(None);
+    assert_eq!(counts.worse_than_bare, 0, "worse than no middleware");
+    // The target is 2%, rounded up to whole scenarios.
+    let allowed = SCENARIOS.div_ceil(50);
+    assert!(counts.short <= allowed, "{} fall short", counts.short);
+}
+
+#[test]
+fn the_preset_does_no_harm() {
+    does_no_harm(Subject::New, 0);
+}
+
+#[test]
+fn the_llm_preset_does_no_harm() {
+    does_no_harm(Subject::Llm, 100);
+}
+
+#[test]
+fn separate_layers_do_no_harm() {
+    does_no_harm(Subject::Layers, 200);
+}
