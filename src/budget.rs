@@ -111,7 +111,10 @@ impl Accounts {
     #[inline]
     pub(crate) fn of(&self, dependency: u64, now: Instant) -> CallBudget<'_> {
         let account = self.accounts.get_or_insert(dependency, now, || Account {
-            spent: Summarized::new(Spent { tokens: 0.0, at: now }),
+            spent: Summarized::new(Spent {
+                tokens: 0.0,
+                at: now,
+            }),
             calls: Counters::default(),
         });
         CallBudget {
@@ -143,6 +146,14 @@ impl CallBudget<'_> {
             let mut spent = self.account.spent.lock();
             spent.tokens = (spent.tokens - self.budget.per_success).max(0.0);
         }
+    }
+
+    /// A retry that succeeds on borrowed tokens also pays back what its call had lent.
+    pub(crate) fn record_recovery(&self) {
+        if self.account.spent.lock().tokens > self.budget.reserve {
+            self.record_success();
+        }
+        self.record_success();
     }
 
     /// Takes a token, unless more than `share` of the budget would then be spent.

@@ -19,6 +19,8 @@ fn is_id(segment: &str) -> bool {
     let has = |test: fn(&u8) -> bool| segment.as_bytes().iter().any(test);
     has(|byte| byte.is_ascii_digit() || matches!(byte, b'%' | b'@'))
         || (has(u8::is_ascii_uppercase) && has(|byte| matches!(byte, b'_' | b'-')))
+        // A short type prefix, as in `cus_abcd`.
+        || segment.split_once('_').is_some_and(|(prefix, _)| prefix.len() <= 3)
 }
 
 #[cfg(test)]
@@ -29,7 +31,10 @@ mod tests {
     fn ids_do_not_make_a_new_route_and_names_do() {
         let get = |path| of(&Method::GET, path, false);
         for id in ["7", "8e03978e-40d5-43e8", "cus_AbXy", "me%40shop"] {
-            assert_eq!(of(&Method::GET, &format!("/users/{id}/cards/"), false), get("/users/1/cards"));
+            assert_eq!(
+                of(&Method::GET, &format!("/users/{id}/cards/"), false),
+                get("/users/1/cards")
+            );
         }
         for other in ["/users/1", "/users/1/payment_intents", "/users/me/cards"] {
             assert_ne!(get(other), get("/users/1/cards"));

@@ -101,11 +101,10 @@ impl CircuitBreakerHandle {
     /// Refuses every call until [`reset`](Self::reset).
     pub fn force_open(&self) {
         self.order(true);
-        self.covered()
-            .for_each(|circuit| {
-                circuit.update(|machine| machine.force_open());
-                circuit.changed.notify_waiters();
-            });
+        self.covered().for_each(|circuit| {
+            circuit.update(|machine| machine.force_open());
+            circuit.changed.notify_waiters();
+        });
     }
 
     /// Closes the circuits covered and forgets their recent failures. The counts go on.

@@ -118,6 +118,7 @@ impl CircuitBreakerLayer {
     /// Stays open for exactly this long each time.
     pub fn open_for(mut self, period: Duration) -> Self {
         self.rules().open_period = (period, period);
+        self.rules().period_chosen = true;
         self.rules().jittered = false;
         self
     }
@@ -126,6 +127,7 @@ impl CircuitBreakerLayer {
     /// each period by up to a quarter.
     pub fn open_for_growing(mut self, first: Duration, longest: Duration) -> Self {
         self.rules().open_period = (first, longest);
+        self.rules().period_chosen = true;
         self.rules().jittered = true;
         self
     }

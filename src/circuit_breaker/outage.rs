@@ -6,6 +6,7 @@ use tokio::time::Instant;
 
 use super::callers::Callers;
 use super::machine::{Sample, Ticket};
+use crate::clock;
 
 /// Every call waits for an outage that is younger than this: a restart or a failover.
 pub(super) const SHORT: Duration = Duration::from_secs(3);
@@ -14,6 +15,11 @@ const RETRIES: u32 = 3;
 /// A probe has passed once it has lasted this many times as long as any failure did, and this
 /// much more for a new connection.
 const OUTLASTS: (u32, Duration) = (4, Duration::from_millis(250));
+
+/// The most jobs that one outage costs a batch in finding out whether they are to blame.
+const MAX_SKIPPED: u32 = 128;
+/// The longest default open period while a server's calls are being refused, each one a loss.
+pub(super) const PERIOD_WHEN_REFUSING: Duration = Duration::from_millis(600);
 
 /// How long a dependency's failures take to come back.
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,8 +40,13 @@ impl FailureTime {
         (!self.unbounded).then(|| self.slowest * OUTLASTS.0 + OUTLASTS.1)
     }
 
+    /// The time that a probe takes to fail, if that is known and not negligible.
+    pub(super) fn if_slow(self) -> Option<Duration> {
+        Some(self.slowest).filter(|time| !self.unbounded && *time * OUTLASTS.0 > OUTLASTS.1)
+    }
+
     pub(super) fn is_quick(self) -> bool {
-        !self.unbounded && self.slowest * OUTLASTS.0 <= OUTLASTS.1
+        !self.unbounded && self.if_slow().is_none()
     }
 }
 
@@ -50,6 +61,8 @@ pub(super) struct Outage {
     /// How many first attempts have arrived. The last is the best probe, since jobs that are bad
     /// in themselves tend to be next to each other.
     pub(super) arrivals: u64,
+    /// First attempts let through to see whether the jobs, and not the upstream, are at fault.
+    skipped: u32,
 }
 
 impl Outage {
@@ -61,7 +74,19 @@ impl Outage {
             period: Duration::ZERO,
             callers: Callers::new(now),
             arrivals: 0,
+            skipped: 0,
         }
+    }
+
+    /// A run of bad jobs looks like an outage to a batch, since its workers hold nothing else to
+    /// probe with. So when its calls have nearly waited their limit, some jobs get one attempt each.
+    pub(super) fn is_skipping_jobs(&self, now: Instant, max_wait: Duration) -> bool {
+        let due = now - self.since >= clock::scale(max_wait, 0.9).max(SHORT);
+        due && self.skipped < MAX_SKIPPED && !self.callers.are_independent()
+    }
+
+    pub(super) fn skip_job(&mut self) {
+        self.skipped += 1;
     }
 
     /// Slow failures make the evidence stale and the probes slow, so calls then wait longer.

@@ -1,7 +1,7 @@
 //! One attempt's leave to pass a circuit.
 
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -11,7 +11,6 @@ use super::circuit::Circuit;
 use super::machine::{Attempt, Sample, Ticket};
 use super::wait::wait;
 use crate::classify::Health;
-use crate::clock;
 use crate::pipeline::Reached;
 
 /// Dropping it frees a probe's slot.
@@ -29,22 +28,20 @@ pub(super) struct Permit<'a> {
 
 impl Permit<'_> {
     pub(super) async fn acquire(&mut self, route: Option<u64>) -> Result<(), Option<Duration>> {
-        let attempt = Attempt {
+        let mut attempt = Attempt {
             route,
             can_wait: self.can_wait && !self.wait_left.is_zero(),
-            arrival: None,
+            ..Attempt::default()
         };
-        let started = Instant::now();
-        let limit = clock::within(self.deadline, clock::after(started, self.wait_left));
-        let mut waiting = pin!(wait(self.circuit, attempt, self.is_retry, limit));
-        let admitted = match poll_fn(|cx| Poll::Ready(waiting.as_mut().poll(cx))).await {
-            Poll::Ready(admitted) => admitted,
-            Poll::Pending => {
-                let admitted = waiting.await;
-                self.wait_left = self.wait_left.saturating_sub(started.elapsed());
-                admitted
-            }
-        };
+        let admitted = wait(
+            self.circuit,
+            &mut attempt,
+            self.is_retry,
+            self.wait_left,
+            self.deadline,
+        )
+        .await;
+        self.wait_left = self.wait_left.saturating_sub(attempt.waited);
         self.ticket = Some(admitted?);
         Ok(())
     }
@@ -105,7 +102,8 @@ impl Drop for Permit<'_> {
     #[inline]
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
-            self.circuit.record(ticket, Sample::new(Health::Neutral, self.is_slow()));
+            self.circuit
+                .record(ticket, Sample::new(Health::Neutral, self.is_slow()));
         }
     }
 }

@@ -14,6 +14,7 @@ pub(super) struct Rules {
     pub(super) window_chosen: bool,
     /// The first and the longest open period, if it grows; both the same otherwise.
     pub(super) open_period: (Duration, Duration),
+    pub(super) period_chosen: bool,
     pub(super) jittered: bool,
     pub(super) probes: u32,
     pub(super) probe_timeout: Duration,
@@ -70,6 +71,7 @@ impl Default for Rules {
             minimum_calls: 20,
             window_chosen: false,
             open_period: (Duration::from_millis(500), Duration::from_millis(1250)),
+            period_chosen: false,
             jittered: true,
             probes: 1,
             probe_timeout: Duration::from_secs(5),

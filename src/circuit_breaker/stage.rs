@@ -44,7 +44,8 @@ impl Stage for Breaker {
             sent: None,
             can_wait: call.context.retried && !call.context.has_alternative,
             is_retry: call.context.is_retry,
-            wait_left: (self.rules.max_wait).saturating_sub(call.context.waited.get(Queue::Circuit)),
+            wait_left: (self.rules.max_wait)
+                .saturating_sub(call.context.waited.get(Queue::Circuit)),
             deadline: call.deadline,
         };
         let address = Arc::as_ptr(&circuit).addr();
@@ -59,7 +60,11 @@ impl Stage for Breaker {
                 call.emit(EventKind::Queued { waited });
             }
             call.now += waited;
-            call.context.probing = if circuit.summary().is_closed() { 0 } else { address };
+            call.context.probing = if circuit.summary().is_closed() {
+                0
+            } else {
+                address
+            };
         }
         let result = match result {
             Ok(()) => permit.guard(call.now, pin!(next.send(call, request))).await,
@@ -120,4 +125,3 @@ impl Breaker {
         call.context.failure_scope = circuit.record(ticket, sample);
     }
 }
-

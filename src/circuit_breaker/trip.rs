@@ -64,7 +64,9 @@ impl Trip {
             return Some("failure_rate");
         }
         let result = match health {
-            Health::Success | Health::Failure => Totals::one(health == Health::Failure, sample.slow),
+            Health::Success | Health::Failure => {
+                Totals::one(health == Health::Failure, sample.slow)
+            }
             // A caller that left after the threshold has still seen a slow call.
             _ if sample.slow => Totals::one(false, true),
             _ => Totals::default(),
@@ -108,7 +110,9 @@ impl Trip {
     }
 
     pub(super) fn is_clean(&self) -> bool {
-        self.consecutive == 0 && self.run.is_empty() && self.window.as_ref().is_none_or(Window::is_clean)
+        self.consecutive == 0
+            && self.run.is_empty()
+            && self.window.as_ref().is_none_or(Window::is_clean)
     }
 
     pub(super) fn needs_successes(&self) -> bool {

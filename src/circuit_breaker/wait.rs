@@ -7,16 +7,18 @@ use tokio::time::{Instant, timeout_at};
 
 use super::circuit::Circuit;
 use super::machine::{Attempt, Ticket};
+use crate::clock;
 use crate::pipeline::queued;
 
-/// Waits for admission until `limit` at most. A refusal says when to come back, if that is known.
+/// Waits for admission, for `max_wait` at most. A refusal says when to come back, if that is known.
 ///
 /// Each waiter has its own timer, so none depends on another being polled.
 pub(super) async fn wait(
     circuit: &Circuit,
-    mut attempt: Attempt,
+    attempt: &mut Attempt,
     is_retry: bool,
-    limit: Instant,
+    max_wait: Duration,
+    deadline: Option<Instant>,
 ) -> Result<Ticket, Option<Duration>> {
     if !is_retry {
         attempt.arrival = circuit.update(|machine| machine.arrived(Instant::now()));
@@ -26,19 +28,26 @@ pub(super) async fn wait(
         let mut changed = pin!(circuit.changed.notified());
         changed.as_mut().enable();
         let now = Instant::now();
-        let denied = match circuit.admit(&attempt, now) {
+        let denied = match circuit.admit(attempt, now) {
             Ok(ticket) => {
                 waiting.0 = None;
                 return Ok(ticket);
             }
             Err(denied) => denied,
         };
+        let limit = clock::within(
+            deadline,
+            clock::after(now, max_wait.saturating_sub(attempt.waited)),
+        );
         let in_reach = denied.retry_after.is_some_and(|wait| wait < limit - now);
         let Some(ask_again) = denied.ask_again.filter(|_| in_reach) else {
             circuit.count_refusal();
             return Err(denied.retry_after);
         };
-        _ = queued(timeout_at(ask_again.min(limit), changed)).await;
+        let wake = ask_again.min(limit);
+        _ = queued(timeout_at(wake, changed)).await;
+        // Any further time went by while the caller was not polling.
+        attempt.waited += Instant::now().min(wake) - now;
     }
 }
 

@@ -14,6 +14,25 @@ use crate::header;
 /// What GitHub asks of a client that meets a secondary limit and is told no time.
 const SECONDARY_WAIT: Duration = Duration::from_secs(60);
 
+pub(crate) const MAIN_RESOURCE: &[u8] = b"core";
+/// The other resources that a path identifies.
+pub(crate) const RESOURCE_PATHS: [&str; 3] = ["/search/code", "/search/", "/graphql"];
+
+/// Which of those a path counts against, or `None` for the main one.
+pub(crate) fn resource_of(path: &str) -> Option<usize> {
+    // GitHub Enterprise Server puts its APIs under these.
+    let path = (path.strip_prefix("/api/v3"))
+        .or(path.strip_prefix("/api"))
+        .unwrap_or(path);
+    RESOURCE_PATHS
+        .iter()
+        .position(|start| path.starts_with(start))
+}
+
+pub(crate) fn is_github(headers: &HeaderMap) -> bool {
+    resource(headers).is_some() || headers.contains_key("x-github-request-id")
+}
+
 /// The name of the quota that the request counted against.
 pub(crate) fn resource(headers: &HeaderMap) -> Option<&[u8]> {
     headers
@@ -23,11 +42,10 @@ pub(crate) fn resource(headers: &HeaderMap) -> Option<&[u8]> {
 
 #[inline]
 fn may_be_throttling(response: &ResponseView<'_>) -> bool {
-    let headers = response.headers();
     matches!(
         response.status(),
         StatusCode::FORBIDDEN | StatusCode::TOO_MANY_REQUESTS
-    ) && (resource(headers).is_some() || headers.contains_key("x-github-request-id"))
+    ) && is_github(response.headers())
 }
 
 /// A secondary limit may show only in the body.

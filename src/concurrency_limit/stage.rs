@@ -31,7 +31,10 @@ impl Stage for Bulkhead {
             .get_or_insert(call.dependency.id(), call.now, || {
                 Line::new(Slots::new(self.size))
             });
-        if let Err(refusal) = call.queue(&line, &(), &self.patience, Queue::Concurrency).await {
+        if let Err(refusal) = call
+            .queue(&line, &(), &self.patience, Queue::Concurrency)
+            .await
+        {
             let why = if refusal.queue_full {
                 "the concurrency limit's queue is full"
             } else {

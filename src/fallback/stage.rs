@@ -123,7 +123,8 @@ impl Alternatives {
         call.limits_are_borrowed = true;
         let classifier = Classifier::default();
         for (index, alternative) in self.services.iter().enumerate() {
-            call.context.has_alternative = index + 1 < self.services.len() || self.respond.is_some();
+            call.context.has_alternative =
+                index + 1 < self.services.len() || self.respond.is_some();
             call.now = Instant::now();
             let safe = call.repeatable || !call.tally.processed;
             let in_time = call.deadline.is_none_or(|deadline| call.now < deadline);

@@ -117,7 +117,11 @@ impl<'a> Call<'a> {
 
     /// A hash of the request's method and of its path without ids.
     pub(crate) fn route(&self) -> u64 {
-        route::of(&self.asked.method, self.dependency.uri().path(), self.asked.grpc)
+        route::of(
+            &self.asked.method,
+            self.dependency.uri().path(),
+            self.asked.grpc,
+        )
     }
 
     /// Turns the attempt away without sending it.

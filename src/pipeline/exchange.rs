@@ -10,9 +10,9 @@ use tokio::time::Instant;
 use tracing::Span;
 
 use super::call::Call;
+use super::context::Reached;
 use super::inner::Inner;
 use super::limits::{AttemptClock, Limits};
-use super::context::Reached;
 use super::redirect::RedirectDetector;
 use super::request::Outbound;
 use super::timer::Timer;

@@ -75,6 +75,10 @@ impl<R> Outcome<R> {
         rewound
     }
 
+    pub(crate) fn paced(&self) -> Option<Paced> {
+        self.result.as_ref().ok()?.extensions().get().copied()
+    }
+
     pub(crate) fn cause(&self) -> Cause {
         match &self.result {
             Ok(response) => grpc::status(response.headers())

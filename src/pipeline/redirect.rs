@@ -97,6 +97,7 @@ impl RedirectDetector {
     }
 
     /// Whether the request was over while the service went on with something else.
+    #[cfg(feature = "reqwest")]
     pub(crate) fn ended_early(&self) -> bool {
         self.ended_early
     }

@@ -9,8 +9,8 @@ use std::task::{Context, Poll};
 use http::{Request, Response};
 
 use super::call::Call;
-use super::inner::Inner;
 use super::context::Reached;
+use super::inner::Inner;
 use super::outcome::Outcome;
 use super::redirect::{Watch, WatchedParts};
 use super::request::Outbound;

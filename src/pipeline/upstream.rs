@@ -9,7 +9,7 @@ use super::inner::{Inner, become_ready};
 use super::outcome::Outcome;
 use super::request::Outbound;
 use super::stage::Next;
-use crate::classify::{Classifier, ResponseView};
+use crate::classify::{Classifier, Health, ResponseView};
 use crate::error::{Error, Fault};
 use crate::report::StopReason;
 use crate::telemetry::{self, EventKind};
@@ -117,6 +117,10 @@ impl<B: Send, S: Inner<B>> Next<B> for Upstream<'_, S> {
                 }
             }
         };
+        // A separate rate limiter below may know that a 503 is throttling.
+        if outcome.verdict.health == Health::Failure && outcome.paced().is_some() {
+            outcome.verdict.health = Health::Throttled;
+        }
         call.tally = settle(before, &mut outcome);
         if !span.is_none() {
             let status = outcome

@@ -1,143 +1,207 @@
-//! Which calls share a server's quota: those with one credential, at one dependency.
+//! The quotas of one credential at one dependency.
 
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use http::request::Parts;
 use tokio::time::Instant;
 
+use super::advertised::Quota;
 use super::fleet::Name;
-use super::lane::{Lane, Ticket};
-use crate::credential::{is_credential, may_be_credential};
-use crate::dependency::fingerprint;
-use crate::state::Evictable;
+use super::lane::Lane;
+use super::pacer::{Answer, Pacer, Reply};
+use super::scope::{Route, Scope};
+use crate::pipeline::Call;
+use crate::state::{Evictable, Summarize, Summarized};
 
-/// A hash of the request's credentials, in whatever order they come.
-#[inline]
-pub(super) fn credential(head: &Parts) -> u64 {
-    let mut hash = 0u64;
-    each_credential(head, |key| hash = hash.wrapping_add(fingerprint(key)));
-    hash
-}
-
-/// Like [`credential`], and the same in every process.
-pub(super) fn credential_name(head: &Parts) -> Name {
-    let mut names = Vec::new();
-    each_credential(head, |key| names.push(Name::of(key)));
-    names.sort_unstable();
-    Name::of(names)
-}
-
-#[inline]
-fn each_credential(head: &Parts, mut visit: impl FnMut(&[u8])) {
-    for (name, value) in &head.headers {
-        if is_credential(name.as_ref()) {
-            visit(without_signature(value.as_bytes()));
-        }
-    }
-    // Most queries have no name that ends as a credential's does.
-    let query = head.uri.query().unwrap_or_default().as_bytes();
-    if memchr::memchr_iter(b'=', query).any(|at| may_be_credential(&query[..at])) {
-        for parameter in query.split(|&byte| byte == b'&') {
-            let name = parameter
-                .split(|&byte| byte == b'=')
-                .next()
-                .unwrap_or_default();
-            if is_credential(name) {
-                visit(&parameter[name.len()..]);
-            }
-        }
-    }
-}
-
-/// A signed header names its key first. The signature after it is new on every request.
-#[inline]
-fn without_signature(value: &[u8]) -> &[u8] {
-    if value.starts_with(b"Bearer ") {
-        return value;
-    }
-    memchr::memchr(b',', value).map_or(value, |at| &value[..at])
-}
-
-/// GitHub's resources that a path identifies. Other paths count against `core`, with a few
-/// exceptions that only the answer reveals.
-const RESOURCE_PATHS: [&str; 3] = ["/search/code", "/search/", "/graphql"];
-
-#[derive(Default)]
 pub(super) struct Account {
-    main: Lane,
-    /// Made once the server has named a resource, as GitHub does.
-    resources: OnceLock<Box<[Lane; RESOURCE_PATHS.len()]>>,
-    has_core: AtomicBool,
+    opened: Instant,
+    /// Numbers the attempts that go through no lane.
+    sent: AtomicU64,
+    accepted: AtomicBool,
+    /// Boxed, since most accounts never have a lane.
+    scope: Summarized<Option<Box<Scope>>>,
+    /// In the account that stands for a whole dependency: how many new credentials in a row have
+    /// been refused.
+    pub(super) new_credentials_refused: AtomicU32,
     /// Kept because the request is gone by the time that its answer asks for a pause.
     pub(super) name_in_fleet: OnceLock<Name>,
 }
 
+impl Summarize for Option<Box<Scope>> {
+    fn summary(&self) -> u64 {
+        self.is_some().into()
+    }
+}
+
+/// An attempt's place in the order in which its lane's or its account's attempts were sent.
+pub(super) struct Ticket {
+    lane: Option<Arc<Lane>>,
+    sequence: u64,
+    retries: u32,
+}
+
+/// What a response says about the quota.
+pub(super) struct Feedback<'a> {
+    pub(super) reply: Reply,
+    pub(super) delay: Option<Duration>,
+    pub(super) quotas: &'a [Quota],
+    /// The name that GitHub gave the quota.
+    pub(super) resource: Option<&'a [u8]>,
+}
+
+/// What the pacer made of it.
+#[derive(Default)]
+pub(super) struct Ruling {
+    pub(super) throttled: bool,
+    pub(super) accepting: bool,
+    pub(super) holds_every_route: bool,
+}
+
 impl Account {
-    #[inline]
-    pub(super) fn lane(&self, path: &str) -> &Lane {
-        self.lane_of(self.resource(path))
-    }
-
-    /// Which of the resources `path` counts against, or `None` for the main lane.
-    #[inline]
-    pub(super) fn resource(&self, path: &str) -> Option<usize> {
-        self.resources.get()?;
-        // GitHub Enterprise Server puts its APIs under these.
-        let path = path
-            .strip_prefix("/api/v3")
-            .or_else(|| path.strip_prefix("/api"))
-            .unwrap_or(path);
-        RESOURCE_PATHS
-            .iter()
-            .position(|start| path.starts_with(start))
-    }
-
-    pub(super) fn every_resource(&self) -> impl Iterator<Item = Option<usize>> {
-        let named = self.resources.get().map_or(0, |lanes| lanes.len());
-        (0..named).map(Some).chain([None])
+    pub(super) fn new(now: Instant) -> Self {
+        Self {
+            opened: now,
+            sent: AtomicU64::new(0),
+            accepted: AtomicBool::new(false),
+            scope: Summarized::new(None),
+            new_credentials_refused: AtomicU32::new(0),
+            name_in_fleet: OnceLock::new(),
+        }
     }
 
     #[inline]
-    pub(super) fn lane_of(&self, resource: Option<usize>) -> &Lane {
-        let lane = resource.and_then(|index| self.resources.get()?.get(index));
-        lane.unwrap_or(&self.main)
+    pub(super) fn has_lanes(&self) -> bool {
+        self.scope.summary() != 0
     }
 
-    /// Moves an attempt to the lane of the resource that its answer named, if that has one.
-    pub(super) fn reassign<'a>(
-        &'a self,
-        ticket: Ticket<'a>,
-        path: &str,
-        resource: Option<&[u8]>,
-    ) -> Option<Ticket<'a>> {
-        let Some(resource) = resource else {
-            return Some(ticket);
-        };
-        self.resources.get_or_init(Box::default);
-        let lane = self.lane(path);
-        if resource.eq_ignore_ascii_case(b"core") {
-            self.has_core.store(true, Ordering::Relaxed);
-        } else if std::ptr::eq(lane, &self.main) && self.has_core.load(Ordering::Relaxed) {
+    #[inline]
+    pub(super) fn has_been_accepted(&self) -> bool {
+        self.accepted.load(Relaxed)
+    }
+
+    pub(super) fn is_unused(&self) -> bool {
+        self.sent.load(Relaxed) <= 1
+    }
+
+    #[inline]
+    pub(super) fn lane(&self, call: &Call<'_>) -> Option<Arc<Lane>> {
+        if !self.has_lanes() {
             return None;
         }
-        Some(ticket.moved_to(lane))
+        let scope = self.scope.lock();
+        let scope = scope.as_ref()?;
+        scope.lane(scope.route(call)).cloned()
     }
 
-    pub(super) fn pause_every_resource(&self, delay: Duration) {
-        if self.resources.get().is_some() {
-            self.lanes().for_each(|lane| lane.pause(delay));
+    /// Which of GitHub's resources a call counts against, where that is not the main one.
+    pub(super) fn resource(&self, call: &Call<'_>) -> Option<usize> {
+        let scope = self.has_lanes().then(|| self.scope.lock())?;
+        scope.as_ref()?.route(call).resource()
+    }
+
+    /// Numbers an attempt that is about to be sent.
+    #[inline]
+    pub(super) fn ticket(&self, lane: Option<Arc<Lane>>, retries: u32) -> Ticket {
+        let sequence = match &lane {
+            Some(lane) => lane.next_sequence(),
+            None => self.sent.fetch_add(1, Relaxed),
+        };
+        Ticket {
+            lane,
+            sequence,
+            retries,
         }
     }
 
-    fn lanes(&self) -> impl Iterator<Item = &Lane> {
-        self.every_resource().map(|resource| self.lane_of(resource))
+    pub(super) fn settle(
+        &self,
+        call: &Call<'_>,
+        ticket: Ticket,
+        feedback: &Feedback<'_>,
+    ) -> Ruling {
+        let now = Instant::now();
+        let accepted = feedback.reply == Reply::Accepted;
+        let mut slot = self.scope.lock();
+        let scope = slot.get_or_insert_default();
+        let lane = scope.assign(call, feedback, now, &|| self.new_lane());
+        let ruling = lane.map_or_else(Ruling::default, |lane| {
+            let numbered_here = ticket
+                .lane
+                .as_ref()
+                .map_or(ticket.sequence < lane.first, |own| Arc::ptr_eq(own, &lane));
+            record(&lane, ticket, numbered_here, call.now, now, feedback)
+        });
+        slot.take_if(|scope| scope.forget_idle(now));
+        self.accepted.fetch_or(accepted, Relaxed);
+        ruling
     }
+
+    /// Obeys a delay that is known to be for one of GitHub's resources, or else for every route.
+    pub(super) fn pause(&self, route: Option<Route>, delay: Duration) {
+        let mut slot = self.scope.lock();
+        for lane in slot
+            .get_or_insert_default()
+            .widen(route, &|| self.new_lane())
+        {
+            lane.pause(delay);
+        }
+    }
+
+    fn new_lane(&self) -> Arc<Lane> {
+        Lane::new(
+            Pacer::new(self.opened, self.has_been_accepted()),
+            self.sent.load(Relaxed),
+        )
+    }
+}
+
+fn record(
+    lane: &Lane,
+    ticket: Ticket,
+    numbered_here: bool,
+    sent: Instant,
+    now: Instant,
+    feedback: &Feedback<'_>,
+) -> Ruling {
+    lane.line.update(|pacer| {
+        let mut throttled = feedback.reply == Reply::Throttled;
+        // An attempt with no place in this lane's order would pass for part of a run of refusals.
+        if numbered_here || !feedback.quotas.is_empty() {
+            let sequence = if numbered_here {
+                ticket.sequence
+            } else {
+                lane.next_sequence()
+            };
+            let answer = Answer {
+                reply: feedback.reply,
+                sequence,
+                sent_since: lane.sent_since(sequence),
+                retries: ticket.retries,
+                sent: pacer.clock(sent),
+                answered: pacer.clock(now),
+                delay: feedback
+                    .delay
+                    .map(|delay| delay.as_secs_f64())
+                    .filter(|delay| *delay > 0.0),
+            };
+            throttled = pacer.record(&answer, feedback.quotas);
+        }
+        Ruling {
+            throttled,
+            accepting: pacer.is_accepting(pacer.clock(now)),
+            holds_every_route: pacer.holds_every_route(),
+        }
+    })
 }
 
 impl Evictable for Account {
     fn is_at_rest(&self, now: Instant) -> bool {
-        self.lanes().all(|lane| lane.is_at_rest(now))
+        !self.has_lanes()
+            || self
+                .scope
+                .lock()
+                .as_mut()
+                .is_none_or(|scope| scope.forget_idle(now))
     }
 }

@@ -16,6 +16,7 @@
 mod account;
 mod advertised;
 mod bucket;
+mod caller;
 mod ceiling;
 mod cost;
 #[cfg_attr(
@@ -29,6 +30,7 @@ mod layer;
 mod pacer;
 mod pacing;
 mod rate;
+mod scope;
 mod supply;
 
 pub use advertised::Quota;

@@ -10,6 +10,10 @@ use crate::report::StopReason;
 /// A delay that the server names is stretched by up to this fraction.
 const SPREAD: f64 = 0.2;
 
+/// From its third refusal a throttled call waits at least 1 s, doubling up to this many, so that
+/// ten retries outlast a one-minute window.
+const LONGEST_TURN: u64 = 15;
+
 #[derive(Clone, Debug)]
 pub(super) struct Rules {
     pub(super) max_retries: u32,
@@ -76,7 +80,13 @@ impl Plan {
         } else {
             return Err(StopReason::RetriesExhausted);
         }
-        let wait = self.wait(rules, failure, time_left, draw)?;
+        let mut wait = self.wait(rules, failure, time_left, draw)?;
+        if waiting_its_turn && failure.server_delay.is_none() {
+            let past_the_usual = self.throttled_retries.saturating_sub(2).min(15);
+            wait = wait.max(Duration::from_secs(
+                (u64::pow(2, past_the_usual) / 2).min(LONGEST_TURN),
+            ));
+        }
         if wait >= time_left {
             return Err(StopReason::Deadline);
         }

@@ -95,7 +95,7 @@ impl Retrier {
                 };
             }
             if outcome.verdict.is_success() {
-                budget.record_success();
+                budget.record_recovery();
                 call.emit(EventKind::Recovered {
                     attempts: call.tally.attempts,
                 });
@@ -131,11 +131,7 @@ impl Retrier {
                 .as_ref()
                 .is_err_and(|error| matches!(error.fault(), Fault::Declined | Fault::Cancelled)),
             in_progress: outcome.verdict.in_progress,
-            paced: outcome
-                .result
-                .as_ref()
-                .ok()
-                .and_then(|response| response.extensions().get().copied()),
+            paced: outcome.paced(),
         };
         call.now = Instant::now();
         let time_left = call

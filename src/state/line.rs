@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
-use super::summarized::{Summarize, Summarized};
 use super::waiters::Waiters;
 use crate::clock;
 
@@ -31,11 +31,6 @@ pub(crate) trait Meter {
     /// with no known wait is given that long, even if it is not willing to queue.
     fn time_to_decide(&self) -> Duration {
         Duration::ZERO
-    }
-
-    /// What [`Line::summary`] gives, without the lock.
-    fn summary(&self) -> u64 {
-        0
     }
 
     fn joined(&mut self, _now: Instant, _cost: &Self::Cost) {}
@@ -61,7 +56,7 @@ pub(crate) struct Refusal {
 /// nothing to give back, and the cost of a waiter does not depend on the length of the line.
 #[derive(Debug)]
 pub(crate) struct Line<M> {
-    state: Summarized<State<M>>,
+    state: Mutex<State<M>>,
 }
 
 #[derive(Debug)]
@@ -71,13 +66,6 @@ struct State<M> {
     joined: u64,
     /// Made when the first call has to wait.
     waiters: Option<Arc<Waiters>>,
-}
-
-impl<M: Meter> Summarize for State<M> {
-    #[inline]
-    fn summary(&self) -> u64 {
-        self.meter.summary()
-    }
 }
 
 impl<M: Meter> State<M> {
@@ -91,13 +79,13 @@ impl<M: Meter> State<M> {
 impl<M: Meter> Line<M> {
     pub(crate) fn new(meter: M) -> Self {
         Self {
-            state: Summarized::new(State { meter, waiting: 0, joined: 0, waiters: None }),
+            state: Mutex::new(State {
+                meter,
+                waiting: 0,
+                joined: 0,
+                waiters: None,
+            }),
         }
-    }
-
-    #[inline]
-    pub(crate) fn summary(&self) -> u64 {
-        self.state.summary()
     }
 
     pub(crate) fn read<R>(&self, look: impl FnOnce(&M) -> R) -> R {

@@ -43,7 +43,10 @@ impl Waiters {
     /// Puts a waiter in its place, and says whether it is the first.
     pub(super) fn register(self: &Arc<Self>, number: u64, waker: &Waker, now: Instant) -> bool {
         let mut list = self.list.lock();
-        let known = list.by_number.entry(number).or_insert_with(|| waker.clone());
+        let known = list
+            .by_number
+            .entry(number)
+            .or_insert_with(|| waker.clone());
         known.clone_from(waker);
         let is_first = list.by_number.keys().next() == Some(&number);
         if is_first {

@@ -11,11 +11,15 @@ use crate::clock;
 /// The head start that a better probe gets over a worse one.
 const HEAD_START: Duration = Duration::from_millis(5);
 
+/// The share of a server's calls that wait at all in a long outage.
+const WAITING_SHARE: f64 = 0.375;
+
 /// An attempt that asks to pass.
 #[derive(Clone, Copy, Debug, Default)]
 pub(in crate::circuit_breaker) struct Attempt {
     pub(in crate::circuit_breaker) route: Option<u64>,
     pub(in crate::circuit_breaker) can_wait: bool,
+    pub(in crate::circuit_breaker) waited: Duration,
     /// A first attempt's place among those that have arrived in this outage.
     pub(in crate::circuit_breaker) arrival: Option<u64>,
 }
@@ -53,12 +57,12 @@ impl Machine {
         issue: impl FnOnce() -> Ticket,
     ) -> Result<Ticket, Denied> {
         self.advance(now);
-        let wait_until = self.wait_until(now).filter(|_| attempt.can_wait);
+        let wait_until = self.wait_until(attempt, now).filter(|_| attempt.can_wait);
         let deny = |retry_after, next_change: Instant| Denied {
             retry_after: Some(retry_after),
             ask_again: wait_until.map(|limit| limit.min(next_change)),
         };
-        let Some(outage) = &self.outage else {
+        let Some(outage) = &mut self.outage else {
             return match self.state {
                 State::Closed(_) => Ok(issue()),
                 _ => Err(Denied {
@@ -67,13 +71,28 @@ impl Machine {
                 }),
             };
         };
+        if wait_until.is_some()
+            && self.rules.is_automatic()
+            && outage.is_skipping_jobs(now, self.rules.max_wait)
+        {
+            if attempt.arrival.is_none() {
+                return Err(Denied {
+                    retry_after: Some(outage.period),
+                    ask_again: None,
+                });
+            }
+            outage.skip_job();
+            return Ok(issue());
+        }
         let spared = attempt.route.is_some_and(|route| self.routes.spares(route));
         match &mut self.state {
             State::Open { until: Some(until) } if !spared => Err(deny(*until - now, *until)),
             State::HalfOpen { since, running, .. } if !spared => {
                 let slots = running.iter().map(|probe| probe.holds_slot_until);
                 let taken: Vec<_> = slots.filter(|until| now < *until).collect();
-                if let Some(free) = (taken.iter().min()).filter(|_| taken.len() >= self.rules.probes as usize) {
+                if let Some(free) =
+                    (taken.iter().min()).filter(|_| taken.len() >= self.rules.probes as usize)
+                {
                     let passes = running.iter().filter_map(|probe| probe.passes_at);
                     let retry_after = (*free - now).min(self.rules.open_period.0);
                     return Err(deny(retry_after, passes.fold(*free, Instant::min)));
@@ -90,7 +109,7 @@ impl Machine {
                 let automatic = self.rules.is_automatic();
                 // Slow probes overlap, so that a recovery does not wait for the last one to fail.
                 let slot = match automatic {
-                    true => self.rules.probe_timeout.min(self.rules.open_period.1),
+                    true => self.rules.probe_timeout.min(outage.period),
                     false => self.rules.probe_timeout,
                 };
                 let outlasts = self.failure_time.outlasted_after().filter(|_| automatic);
@@ -107,20 +126,27 @@ impl Machine {
     }
 
     /// Until when, as things stand, calls are better off waiting than refused.
-    fn wait_until(&self, now: Instant) -> Option<Instant> {
+    fn wait_until(&self, attempt: &Attempt, now: Instant) -> Option<Instant> {
         let outage = (self.outage.as_ref()).filter(|_| self.rules.open_period.1 <= SHORT)?;
         let short_until = outage.short_until(self.failure_time);
-        // Most calls are refused at once, but those just before a quick probe hear its result.
-        let probe_is_near = self.failure_time.is_quick()
-            && self.rules.is_automatic()
-            && match self.state {
-                State::Open { until } => until.is_some_and(|until| until - now <= outage.period / 3),
-                _ => true,
-            };
         if now < short_until {
-            Some(short_until)
-        } else {
-            (!outage.callers.are_independent() || probe_is_near).then_some(now + SHORT)
+            return Some(short_until);
         }
+        if !outage.callers.are_independent() {
+            return Some(now + SHORT);
+        }
+        // A recovery is noticed late, and calls that are refused meanwhile would have succeeded.
+        // So while most calls are refused at once, the rest wait to hear the next probe's result.
+        if let Some(slow) = self.failure_time.if_slow() {
+            let left = (SHORT - outage.period / 4 + slow).saturating_sub(attempt.waited);
+            let chosen = attempt
+                .arrival
+                .is_some_and(|place| (place as f64 * WAITING_SHARE).fract() < WAITING_SHARE);
+            return (chosen && !left.is_zero()).then_some(now + left);
+        }
+        let near = outage.period.mul_f64(WAITING_SHARE);
+        let is_near =
+            !matches!(self.state, State::Open { until: Some(until) } if until - now > near);
+        (is_near && self.failure_time.is_quick()).then_some(now + SHORT)
     }
 }

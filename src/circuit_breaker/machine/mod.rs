@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 pub(super) use self::admit::{Attempt, Denied};
 pub(super) use self::summary::Summary;
-use super::outage::{FailureTime, Outage};
+use super::outage::{FailureTime, Outage, PERIOD_WHEN_REFUSING};
 use super::routes::FailingRoutes;
 use super::rules::Rules;
 use super::trip::Trip;
@@ -139,7 +139,8 @@ impl Machine {
                 self.enter(state, "open_period_ended");
             }
             State::HalfOpen { running, .. } => {
-                let is_over = |probe: &mut Probe| probe.passes_at.unwrap_or(probe.holds_slot_until) <= now;
+                let is_over =
+                    |probe: &mut Probe| probe.passes_at.unwrap_or(probe.holds_slot_until) <= now;
                 let over: Vec<_> = running.extract_if(.., is_over).collect();
                 for probe in over.iter().filter(|probe| probe.passes_at.is_some()) {
                     self.probe_succeeded(probe.ticket);
@@ -179,9 +180,16 @@ impl Machine {
     }
 
     /// Records how an attempt ended, and says how far a failure reaches.
-    pub(super) fn record(&mut self, ticket: Ticket, mut sample: Sample, now: Instant) -> FailureScope {
+    pub(super) fn record(
+        &mut self,
+        ticket: Ticket,
+        mut sample: Sample,
+        now: Instant,
+    ) -> FailureScope {
         let automatic = self.rules.is_automatic();
-        let route = sample.route.filter(|_| automatic && sample.health == Health::Failure);
+        let route = sample
+            .route
+            .filter(|_| automatic && sample.health == Health::Failure);
         let broken_route = route.is_some_and(|route| self.routes.failed(route, ticket));
         if broken_route {
             sample.health = Health::Neutral;
@@ -255,7 +263,10 @@ impl Machine {
 
     fn open(&mut self, now: Instant, reason: &'static str) {
         let outage = (self.outage).get_or_insert_with(|| Box::new(Outage::new(now)));
-        let (first, longest) = self.rules.open_period;
+        let (first, mut longest) = self.rules.open_period;
+        if outage.callers.are_independent() && !self.rules.period_chosen {
+            longest = PERIOD_WHEN_REFUSING;
+        }
         outage.period = (first.saturating_mul(2u32.saturating_pow(outage.openings))).min(longest);
         if self.rules.jittered {
             outage.period = clock::scale(outage.period, 1.0 - jitter::draw() / 4.0);

@@ -35,7 +35,13 @@ impl Summarize for Machine {
         let State::Closed(trip) = &self.state else {
             return 0;
         };
-        let flag = |set, flag| if set && self.routes.is_empty() { flag } else { 0 };
+        let flag = |set, flag| {
+            if set && self.routes.is_empty() {
+                flag
+            } else {
+                0
+            }
+        };
         self.first.0 << 2
             | flag(trip.is_clean(), Summary::CLEAN)
             | flag(!trip.needs_successes(), Summary::SATURATED)

@@ -4,7 +4,7 @@
 //! plenty of quota slows nobody. When it is spent, calls wait for it to come back.
 
 use super::countdown::Countdown;
-use super::{LONGEST_PAUSE, Quota, Trip};
+use super::{Answer, LONGEST_PAUSE, Quota};
 
 /// How long after its reset a quota that is no longer advertised still holds.
 const MEMORY: f64 = 60.0;
@@ -22,7 +22,7 @@ pub(super) struct Allowance {
     /// The first call that left after this quota was known.
     first_admitted: u64,
     /// The latest call to be answered, and what it was told is left.
-    newest: Trip,
+    newest: Answer,
     remaining: f64,
     limit: f64,
     /// The longest reset seen, which is the best guess at the window.
@@ -42,12 +42,12 @@ pub(super) struct Allowance {
 }
 
 impl Allowance {
-    pub(super) fn new(quota: &Quota, trip: Trip) -> Self {
+    pub(super) fn new(quota: &Quota, answer: Answer) -> Self {
         Self {
             id: quota.id,
             countdown: Countdown::default(),
-            first_admitted: trip.next_sequence(),
-            newest: trip,
+            first_admitted: answer.next_sequence(),
+            newest: answer,
             remaining: 0.0,
             limit: 1.0,
             window: 0.0,
@@ -65,31 +65,41 @@ impl Allowance {
         self.id == quota.id
     }
 
-    pub(super) fn admitted(&self, trip: Trip) -> bool {
-        trip.sequence >= self.first_admitted
+    /// Whether a refusal is just what this quota led us to expect, so that it needs no pace.
+    pub(super) fn explains(&self, quota: &Quota, answer: &Answer) -> bool {
+        let spent = (quota.remaining as f64) < self.cost();
+        spent && (answer.sequence < self.first_admitted || self.refills_as_stated(quota, answer))
     }
 
-    pub(super) fn update(
-        &mut self,
-        quota: &Quota,
-        trip: Trip,
-        throttled: bool,
-        delay: Option<f64>,
-    ) {
-        let (now, remaining) = (trip.answered, quota.remaining as f64);
-        if throttled && quota.remaining == 0 && !quota.weighted && self.admitted(trip) {
+    /// Whether a refusal names no longer a wait than a steady refill would take to pay for a call.
+    fn refills_as_stated(&self, quota: &Quota, answer: &Answer) -> bool {
+        let refill_time = self.cost() * quota.reset.as_secs_f64() / self.limit;
+        quota.refills_steadily
+            && answer
+                .delay
+                .is_some_and(|delay| delay <= 2.0 * refill_time + 1.0)
+    }
+
+    pub(super) fn spent_until(&self, now: f64) -> Option<f64> {
+        (self.remaining < self.cost() && now < self.reset_at).then_some(self.reset_at)
+    }
+
+    pub(super) fn update(&mut self, quota: &Quota, answer: &Answer, refused: bool) {
+        let (answer, delay) = (*answer, answer.delay);
+        let (now, remaining) = (answer.answered, quota.remaining as f64);
+        if refused && quota.remaining == 0 && !quota.weighted && !self.explains(quota, &answer) {
             self.trusts_refill = false;
         }
-        if trip.sequence < self.newest.sequence {
+        if answer.sequence < self.newest.sequence {
             // An earlier call that was told of less must have reached the server later.
-            if remaining < self.remaining && self.newest.sent - trip.sent < OVERTAKING {
+            if remaining < self.remaining && self.newest.sent - answer.sent < OVERTAKING {
                 self.level -= self.remaining - remaining;
                 self.remaining = remaining;
             }
             return;
         }
         if quota.weighted {
-            self.learn_cost(remaining, trip);
+            self.learn_cost(remaining, answer);
         }
 
         let reset = match delay {
@@ -98,8 +108,8 @@ impl Allowance {
             _ if quota.unit_unsure => self.countdown.seconds(quota.reset.as_secs_f64(), now),
             _ => quota.reset.as_secs_f64(),
         };
-        let latency = trip.latency();
-        let in_flight = trip.sent_since as f64 * self.cost();
+        let latency = answer.latency();
+        let in_flight = answer.sent_since as f64 * self.cost();
         let most_seen = self.limit.max(remaining + 1.0);
         self.limit = quota
             .limit
@@ -134,13 +144,13 @@ impl Allowance {
             self.refill_rate = self.limit / self.window.max(1.0);
             self.awaits_reset = true;
         }
-        (self.newest, self.remaining) = (trip, remaining);
+        (self.newest, self.remaining) = (answer, remaining);
     }
 
     /// Compares what is left with what would be, had no call been made since the last answer.
-    fn learn_cost(&mut self, remaining: f64, trip: Trip) {
-        let calls = (trip.sequence - self.newest.sequence) as f64;
-        let elapsed = (trip.sent - self.newest.sent).max(0.0);
+    fn learn_cost(&mut self, remaining: f64, answer: Answer) {
+        let calls = (answer.sequence - self.newest.sequence) as f64;
+        let elapsed = (answer.sent - self.newest.sent).max(0.0);
         let refill = if self.awaits_reset {
             0.0
         } else {

@@ -2,219 +2,268 @@
 //!
 //! Three things can hold a call back, and it goes when none does:
 //!
-//! - a [`Pause`] that the server asked for;
-//! - an [`Allowance`] for each quota that it advertises;
-//! - the rate that [`Feedback`] finds from refusals.
+//! - an [`Allowance`] for each quota that the server advertises;
+//! - a [`Hold`], while it refuses every call;
+//! - a [`Pace`] that is found from its refusals.
 //!
-//! The parts count time in seconds since the first call, as floats, which cannot overflow.
+//! The last two start only when [`Refusals`] shows a quota. The parts count time in seconds since
+//! the first call, as floats, which cannot overflow.
 
 mod allowance;
 mod countdown;
-mod feedback;
+mod hold;
 mod pace;
-mod pause;
-mod streak;
+mod refusals;
 #[cfg(test)]
 mod tests;
+mod unavailable;
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use self::{allowance::Allowance, feedback::Feedback, pause::Pause};
+use self::allowance::Allowance;
+use self::hold::Hold;
+use self::pace::Pace;
+use self::refusals::Refusals;
+use self::unavailable::Unavailable;
 use super::advertised::Quota;
+use crate::state::Meter;
 
-/// The longest that a server's word makes calls wait, in seconds. Past it they are refused.
+/// The longest that a server's word makes calls wait, in seconds. Past it they are refused. It is
+/// also how long what a server did is remembered, since it outlasts a per-minute window.
 pub(super) const LONGEST_PAUSE: f64 = 120.0;
-/// How long an accepted call shows that waiting is worthwhile. It outlasts a per-minute window.
-const RECENT: f64 = 120.0;
 /// The most quotas followed at once; a server chooses their names.
 const MAX_QUOTAS: usize = 8;
+/// A server that throttles with 503 and accepts nothing for this long is down.
+const SILENCE: f64 = 3.0;
 
-/// What came back for one attempt.
-#[derive(Debug)]
-pub(super) struct Answer<'a> {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reply {
+    Accepted,
+    Throttled,
+    /// A 503, which may be an outage or a limiter.
+    Unavailable,
+}
+
+/// What came back for one attempt. Times are on the [pacer's clock](Pacer::clock).
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Answer {
+    pub(super) reply: Reply,
     /// How many attempts were sent before this one.
     pub(super) sequence: u64,
     /// How many have been sent since.
     pub(super) sent_since: u64,
-    pub(super) sent_at: Instant,
     /// How many attempts the same call made before this one.
     pub(super) retries: u32,
-    pub(super) throttled: bool,
-    /// The delay that a throttling server named.
-    pub(super) delay: Option<Duration>,
-    pub(super) quotas: &'a [Quota],
+    pub(super) sent: f64,
+    pub(super) answered: f64,
+    /// The delay that a refusal named, if more than none.
+    pub(super) delay: Option<f64>,
 }
 
-/// An answered attempt, on the pacer's clock.
-#[derive(Clone, Copy, Debug)]
-struct Trip {
-    sequence: u64,
-    sent_since: u64,
-    retries: u32,
-    sent: f64,
-    answered: f64,
-}
-
-impl Trip {
-    fn latency(self) -> f64 {
+impl Answer {
+    fn latency(&self) -> f64 {
         self.answered - self.sent
     }
 
     /// The first call to be sent after this one was answered.
-    fn next_sequence(self) -> u64 {
-        self.sequence
-            .saturating_add(self.sent_since)
-            .saturating_add(1)
+    fn next_sequence(&self) -> u64 {
+        (self.sequence.saturating_add(self.sent_since)).saturating_add(1)
     }
 }
 
-/// What is known about one quota: one credential at one dependency.
+/// What is known about one quota.
 #[derive(Debug)]
 pub(super) struct Pacer {
     epoch: Instant,
-    pause: Pause,
     allowances: Vec<Allowance>,
-    feedback: Feedback,
+    hold: Option<Hold>,
+    pace: Option<Pace>,
+    refusals: Refusals,
+    unavailable: Unavailable,
+    /// Slowing down did not help, so scattered refusals start no pace before this call.
+    futile_until: u64,
     last_accepted: Option<f64>,
     last_throttled: Option<f64>,
     last_advertised: Option<f64>,
+    /// Calls on other routes have been accepted, so the credential as such is not throttled.
+    others_work: bool,
+    /// The credential had been accepted before there was a pacer.
+    worked_before: bool,
 }
 
 impl Pacer {
-    /// Calls have been counted since `epoch`. `last_accepted` is for those that bypassed the pacer.
-    pub(super) fn new(epoch: Instant, last_accepted: Option<Instant>) -> Self {
+    /// Calls have been counted since `epoch`.
+    pub(super) fn new(epoch: Instant, worked_before: bool) -> Self {
         Self {
             epoch,
-            pause: Pause::default(),
             allowances: Vec::new(),
-            feedback: Feedback::default(),
-            last_accepted: last_accepted.map(|at| (at - epoch).as_secs_f64()),
+            hold: None,
+            pace: None,
+            refusals: Refusals::default(),
+            unavailable: Unavailable::default(),
+            futile_until: 0,
+            last_accepted: None,
             last_throttled: None,
             last_advertised: None,
+            others_work: false,
+            worked_before,
         }
     }
 
-    /// Lets one call go, or says when to ask again.
-    pub(super) fn take(&mut self, now: Instant) -> Result<(), Duration> {
-        let now = self.clock(now);
-        self.forget_stale(now);
-        let wait = self.wait(now, 0.0);
-        if wait > 0.0 {
-            self.feedback.held(now);
-            return Err(duration(wait));
-        }
-        self.pause.spend(now);
-        self.feedback.spend(now);
-        for allowance in &mut self.allowances {
-            allowance.spend(now);
-        }
-        Ok(())
+    pub(super) fn clock(&self, now: Instant) -> f64 {
+        now.saturating_duration_since(self.epoch).as_secs_f64()
     }
 
     /// Whether a call that was let go at `admitted`, and has waited elsewhere since, may still go.
     pub(super) fn confirm(&mut self, admitted: Instant, now: Instant) -> bool {
         let is_news = |at: Option<f64>| at.is_some_and(|at| at >= self.clock(admitted));
         if is_news(self.last_throttled) {
-            return self.take(now).is_ok();
+            return self.take(now, &()).is_ok();
         }
         if !is_news(self.last_advertised) {
             return true;
         }
         // The allowances were counted afresh, without this call.
         let now = self.clock(now);
-        let fits = self
-            .allowances
-            .iter()
-            .all(|allowance| allowance.wait(now, 0.0) <= 0.0);
+        let fits = self.allowances.iter().all(|a| a.wait(now, 0.0) <= 0.0);
         if fits {
-            self.allowances
-                .iter_mut()
-                .for_each(|allowance| allowance.spend(now));
+            self.allowances.iter_mut().for_each(|a| a.spend(now));
         }
         fits
     }
 
-    /// Obeys a delay that was named in the answer to a call on another quota.
-    pub(super) fn pause(&mut self, now: Instant, delay: Duration) {
+    /// Obeys a delay that is known to be for every call.
+    pub(super) fn pause(&mut self, now: Instant, delay: Duration, sent: u64) {
         let now = self.clock(now);
-        self.last_throttled = Some(now);
-        self.pause.extend(now, delay.as_secs_f64());
+        (self.last_throttled, self.others_work) = (Some(now), false);
+        let hold = self.hold.get_or_insert(Hold::new(now, sent));
+        hold.after = sent;
+        hold.pause(now, delay.as_secs_f64(), LONGEST_PAUSE);
     }
 
-    /// The least that a call behind `queued` others can expect to wait.
-    pub(super) fn forecast(&self, now: Instant, queued: usize) -> Duration {
-        duration(self.wait(self.clock(now), queued as f64))
+    /// Notes that a call on some other route was accepted.
+    pub(super) fn other_route_works(&mut self) {
+        self.others_work = true;
+        if self.last_accepted.is_none() {
+            // A route that is refused whatever its rate gains nothing from waiting in line.
+            (self.hold, self.pace) = (None, None);
+        }
     }
 
-    /// The time that the server named, while that is too far off for calls to wait.
-    pub(super) fn closed_for(&self, now: Instant) -> Option<Duration> {
-        let now = self.clock(now);
-        let spent = self.allowances.iter().filter_map(|a| a.closed_for(now));
-        let longest = spent.chain(self.pause.closed_for(now)).reduce(f64::max);
-        longest.map(duration)
+    /// Whether the server is letting these calls through, so that a throttled one will get its turn.
+    pub(super) fn is_accepting(&self, now: f64) -> bool {
+        match self.last_accepted {
+            Some(at) => now - at <= LONGEST_PAUSE,
+            None => self.worked_before && !self.others_work,
+        }
     }
 
-    /// Whether the server is letting calls through, so that a throttled one will get its turn.
-    pub(super) fn is_making_progress(&self, now: Instant) -> bool {
-        self.last_accepted
-            .is_some_and(|at| self.clock(now) - at <= RECENT)
+    /// Whether calls are being held, with nothing to suggest that it is for some routes alone.
+    pub(super) fn holds_every_route(&self) -> bool {
+        self.hold.is_some() && !self.others_work
+    }
+
+    /// When the advertised quota that is spent comes back.
+    pub(super) fn spent_until(&self, now: f64) -> Option<f64> {
+        (self.allowances.iter().filter_map(|a| a.spent_until(now))).reduce(f64::max)
     }
 
     /// Whether there is nothing left to remember, so that calls can bypass the pacer.
-    pub(super) fn is_idle(&self, now: Instant) -> bool {
-        let now = self.clock(now);
+    pub(super) fn is_idle(&self, now: f64) -> bool {
+        let recent = |at: Option<f64>| at.is_some_and(|at| now - at <= LONGEST_PAUSE);
         self.allowances.iter().all(|a| a.is_stale(now))
-            && self.pause.is_over(now)
-            && self.feedback.is_stale(now)
+            && !recent(self.last_throttled)
+            && self.pace.as_ref().is_none_or(|pace| pace.is_unneeded(now))
+            && (self.unavailable.is_blank()
+                || !recent(self.last_accepted) && self.last_accepted.is_some())
     }
 
-    pub(super) fn record(&mut self, now: Instant, answer: &Answer<'_>) {
-        let latency = now.saturating_duration_since(answer.sent_at);
-        let now = self.clock(now);
-        let trip = Trip {
-            sequence: answer.sequence,
-            sent_since: answer.sent_since,
-            retries: answer.retries,
-            sent: now - latency.as_secs_f64(),
-            answered: now,
-        };
+    /// Returns whether the answer is throttling.
+    pub(super) fn record(&mut self, answer: &Answer, quotas: &[Quota]) -> bool {
+        let now = answer.answered;
         self.forget_stale(now);
-
-        let delay = answer
-            .delay
-            .map(|delay| delay.as_secs_f64())
-            .filter(|&delay| delay > 0.0);
+        let refused = match answer.reply {
+            Reply::Accepted => false,
+            Reply::Throttled => true,
+            Reply::Unavailable => answer.delay.is_some() || self.is_throttling_with_503(answer),
+        };
         // Calls that left before a quota was known say nothing against following it.
         let mut explained = false;
-        for quota in answer.quotas {
+        for quota in quotas {
             self.last_advertised = Some(now);
-            if let Some(allowance) = self.allowance(quota, trip) {
-                allowance.update(quota, trip, answer.throttled, delay);
-                explained |= quota.remaining == 0 && !allowance.admitted(trip);
+            if let Some(allowance) = self.allowance(quota, answer) {
+                allowance.update(quota, answer, refused);
+                explained |= allowance.explains(quota, answer);
             }
         }
-
-        if !answer.throttled {
+        if refused {
+            self.last_throttled = Some(now);
+            if !explained {
+                self.refused(answer);
+            }
+        } else if answer.reply == Reply::Accepted {
             self.last_accepted = Some(now);
-            self.pause.accepted(trip);
-            self.feedback.accepted(trip);
+            self.refusals.record(answer, false);
+            self.unavailable.accepted(answer.sequence);
+            self.hold.take_if(|hold| answer.sequence > hold.after);
+        }
+        // A 503 that names a delay is a failure, unless every call is getting it.
+        refused && (answer.reply == Reply::Throttled || self.pace.is_some())
+    }
+
+    fn is_throttling_with_503(&mut self, answer: &Answer) -> bool {
+        let was_throttling = self.unavailable.is_throttling();
+        if !(was_throttling && self.pace.is_some()) {
+            self.unavailable.refused(answer.sequence);
+        }
+        let alive = self
+            .last_accepted
+            .is_some_and(|at| answer.sent - at <= SILENCE);
+        if was_throttling && !alive {
+            (self.unavailable, self.hold, self.pace) = Default::default();
+        }
+        self.unavailable.is_throttling() && answer.sequence >= self.futile_until
+    }
+
+    fn refused(&mut self, answer: &Answer) {
+        self.refusals.record(answer, true);
+        if self.others_work && self.last_accepted.is_none() {
             return;
         }
-        self.last_throttled = Some(now);
-        if let Some(delay) = delay {
-            self.pause.extend(now, delay);
+        // The server's word counts for a pause, and makes a pace less urgent.
+        let named = i32::from(answer.delay.is_some());
+        let shared = self.refusals.are_shared(-named);
+        let heavy = answer.sequence >= self.futile_until
+            && (self.refusals.are_heavy() || self.unavailable.is_throttling());
+        match &mut self.pace {
+            Some(pace) => pace.refused(answer, self.refusals.run() > 1),
+            None if heavy || self.refusals.are_shared(named) => {
+                self.pace = Some(Pace::new(answer, self.refusals.run()))
+            }
+            None => {}
         }
-        if !explained {
-            self.feedback.refused(trip, delay);
+        if self.pace.take_if(|pace| pace.is_futile()).is_some() {
+            // Each time that it is tried in vain, it is left for longer.
+            self.futile_until = answer.sequence.saturating_mul(2).saturating_add(256);
+            self.unavailable = Unavailable::default();
+        }
+        let spent = self.pace.as_ref().is_some_and(Pace::is_spent) && self.refusals.run() > 1;
+        if shared || spent {
+            (self
+                .hold
+                .get_or_insert(Hold::new(answer.answered, answer.sequence)))
+            .refused(answer);
+        } else {
+            self.hold.take_if(|hold| answer.sequence > hold.after);
         }
     }
 
-    fn allowance(&mut self, quota: &Quota, trip: Trip) -> Option<&mut Allowance> {
+    fn allowance(&mut self, quota: &Quota, answer: &Answer) -> Option<&mut Allowance> {
         let known = self.allowances.iter().position(|a| a.follows(quota));
         if known.is_none() && self.allowances.len() < MAX_QUOTAS {
-            self.allowances.push(Allowance::new(quota, trip));
+            self.allowances.push(Allowance::new(quota, *answer));
             return self.allowances.last_mut();
         }
         self.allowances.get_mut(known?)
@@ -223,17 +272,63 @@ impl Pacer {
     fn wait(&self, now: f64, queued: f64) -> f64 {
         let advertised = self.allowances.iter().map(|a| a.wait(now, queued));
         advertised
-            .chain([self.pause.wait(now), self.feedback.wait(now, queued)])
+            .chain(self.hold.as_ref().map(|hold| hold.wait(now)))
+            .chain(self.pace.as_ref().map(|pace| pace.wait(now, queued)))
             .fold(0.0, f64::max)
+    }
+
+    /// The time that the server named, while that is too far off for calls to wait.
+    fn closed_for(&self, now: f64) -> Option<f64> {
+        let named = self.hold.as_ref().map(|hold| hold.named_wait(now));
+        let spent = self.allowances.iter().filter_map(|a| a.closed_for(now));
+        spent
+            .chain(named.filter(|wait| *wait > LONGEST_PAUSE))
+            .reduce(f64::max)
     }
 
     fn forget_stale(&mut self, now: f64) {
         self.allowances.retain(|a| !a.is_stale(now));
-        self.feedback.forget_if_stale(now);
+        if self
+            .hold
+            .as_ref()
+            .is_none_or(|hold| hold.wait(now) < -SILENCE)
+            && self.pace.take_if(|pace| pace.is_unneeded(now)).is_some()
+        {
+            self.hold = None;
+        }
+    }
+}
+
+impl Meter for Pacer {
+    type Cost = ();
+
+    fn take(&mut self, now: Instant, (): &()) -> Result<(), Duration> {
+        let now = self.clock(now);
+        self.forget_stale(now);
+        let wait = self.wait(now, 0.0);
+        if wait > 0.0 {
+            self.pace
+                .iter_mut()
+                .for_each(|pace| pace.delayed(now + wait));
+            return Err(duration(wait));
+        }
+        self.hold.iter_mut().for_each(|hold| hold.spend(now));
+        self.pace.iter_mut().for_each(|pace| pace.spend(now));
+        self.allowances.iter_mut().for_each(|a| a.spend(now));
+        Ok(())
     }
 
-    fn clock(&self, now: Instant) -> f64 {
-        now.saturating_duration_since(self.epoch).as_secs_f64()
+    fn forecast(&self, now: Instant, (): &(), ahead: usize) -> Duration {
+        let now = self.clock(now);
+        let named = self.hold.as_ref().map_or(0.0, |hold| hold.named_wait(now));
+        let wait = self
+            .closed_for(now)
+            .unwrap_or_else(|| self.wait(now, ahead as f64));
+        duration(wait.max(named))
+    }
+
+    fn is_closed(&self, now: Instant) -> bool {
+        self.closed_for(self.clock(now)).is_some()
     }
 }
 

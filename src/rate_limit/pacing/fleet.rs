@@ -8,10 +8,13 @@ use futures_util::future::BoxFuture;
 use http::request::Parts;
 
 use super::LastCheck;
+use crate::classify::github;
 use crate::dependency::fingerprint;
 use crate::pipeline::Call;
-use crate::rate_limit::account::{Account, credential_name};
+use crate::rate_limit::account::Account;
+use crate::rate_limit::caller::credential_name;
 use crate::rate_limit::fleet::{Name, Subject};
+use crate::rate_limit::scope::Route;
 
 impl LastCheck {
     /// Returns a wait if the lane may not yet know of a pause.
@@ -30,7 +33,7 @@ impl LastCheck {
                 part,
             ))
         });
-        let quota = (*name, account.resource(head.uri.path()));
+        let quota = (*name, account.resource(call));
         (self.fleet.as_ref()?).listen(call, fingerprint(quota), || self.subject(account, quota))
     }
 
@@ -45,8 +48,8 @@ impl LastCheck {
         let (Some(fleet), Some(name)) = (&self.fleet, account.name_in_fleet.get()) else {
             return;
         };
-        let own = account.resource(call.dependency.uri().path());
-        for resource in account.every_resource() {
+        let own = account.resource(call);
+        for resource in (0..github::RESOURCE_PATHS.len()).map(Some).chain([None]) {
             if !delay.is_zero() && (on_every_resource || resource == own) {
                 let quota = (*name, resource);
                 fleet.tell(call, fingerprint(quota), delay, || {
@@ -62,7 +65,7 @@ impl LastCheck {
             name: Name::of(quota),
             pause: Box::new(move |delay| {
                 accounts.any_paced.store(true, Ordering::Relaxed);
-                account.lane_of(quota.1).pause(delay);
+                account.pause(Some(Route::Resource(quota.1)), delay);
             }),
         }
     }

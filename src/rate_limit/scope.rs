@@ -1,0 +1,206 @@
+//! Which routes of one account share a quota.
+//!
+//! A route that has met no limit has no lane, and is never held back. One that advertises a quota
+//! gets a lane of its own. Routes that are refused share one lane, and when more than a few have
+//! been refused, every route goes through it.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::account::Feedback;
+use super::lane::Lane;
+use super::pacer::Reply;
+use crate::classify::github;
+use crate::pipeline::Call;
+
+const MAX_ROUTES: usize = 32;
+const FEW: usize = 3;
+/// A route that is refused this often and never accepted, while its lane's other routes are, has a
+/// limit of its own.
+const OWN_LIMIT_AFTER: u32 = 8;
+/// Resets that are this many seconds apart may be the same one, rounded.
+const SAME_RESET: f64 = 1.5;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Route {
+    Path(u64),
+    /// One of GitHub's quotas, with `None` for the main one.
+    Resource(Option<usize>),
+}
+
+impl Route {
+    pub(super) fn resource(self) -> Option<usize> {
+        match self {
+            Self::Path(_) => None,
+            Self::Resource(resource) => resource,
+        }
+    }
+}
+
+struct Entry {
+    route: Route,
+    /// `None` for the shared lane.
+    own: Option<Arc<Lane>>,
+    /// How often it has been refused, until it is first accepted.
+    refusals: Option<u32>,
+}
+
+type NewLane<'a> = &'a dyn Fn() -> Arc<Lane>;
+
+#[derive(Default)]
+pub(super) struct Scope {
+    routes: Vec<Entry>,
+    shared: Option<Arc<Lane>>,
+    /// Routes with no entry go through the shared lane too.
+    wide: bool,
+    /// The server names its quotas, as GitHub does, and has named its main one.
+    named: bool,
+    main_named: bool,
+}
+
+impl Scope {
+    pub(super) fn route(&self, call: &Call<'_>) -> Route {
+        match self.named {
+            true => Route::Resource(github::resource_of(call.dependency.uri().path())),
+            false => Route::Path(call.route()),
+        }
+    }
+
+    pub(super) fn lane(&self, route: Route) -> Option<&Arc<Lane>> {
+        match self.routes.iter().find(|entry| entry.route == route) {
+            Some(entry) => entry.own.as_ref().or(self.shared.as_ref()),
+            None => self.shared.as_ref().filter(|_| self.wide),
+        }
+    }
+
+    /// The lane that a response speaks of, if any, given what it shows about the call's route.
+    pub(super) fn assign(
+        &mut self,
+        call: &Call<'_>,
+        feedback: &Feedback<'_>,
+        now: Instant,
+        new_lane: NewLane<'_>,
+    ) -> Option<Arc<Lane>> {
+        self.named |= feedback.resource.is_some();
+        let route = self.route(call);
+        if let Some(resource) = feedback.resource {
+            let is_main = resource.eq_ignore_ascii_case(github::MAIN_RESOURCE);
+            self.main_named |= is_main;
+            // A few paths count against a resource that only the answer reveals.
+            if !is_main && self.main_named && route.resource().is_none() {
+                return None;
+            }
+        }
+        let refused = feedback.reply != Reply::Accepted;
+        let advertises = self.named || !feedback.quotas.is_empty();
+        let index = match self.routes.iter().position(|entry| entry.route == route) {
+            Some(index) => index,
+            None if self.routes.len() == MAX_ROUTES => {
+                self.wide |= refused || advertises;
+                return self
+                    .wide
+                    .then(|| self.shared.get_or_insert_with(new_lane).clone());
+            }
+            None if refused || advertises => {
+                let own = (self.named || (advertises && !self.wide)).then(new_lane);
+                self.routes.push(Entry {
+                    route,
+                    own,
+                    refusals: Some(0),
+                });
+                self.routes.len() - 1
+            }
+            None => {
+                self.route_works(None, new_lane);
+                return self.lane(route).cloned();
+            }
+        };
+        let entry = &mut self.routes[index];
+        entry.refusals = entry
+            .refusals
+            .filter(|_| refused)
+            .map(|count| count.saturating_add(1));
+        if !refused {
+            self.route_works(Some(index), new_lane);
+        } else if !self.named {
+            self.join_if_spent_together(index, now);
+            self.wide |= self
+                .routes
+                .iter()
+                .filter(|entry| entry.own.is_none())
+                .count()
+                > FEW;
+        }
+        let own = self.routes[index].own.clone();
+        Some(own.unwrap_or_else(|| self.shared.get_or_insert_with(new_lane).clone()))
+    }
+
+    fn route_works(&mut self, index: Option<usize>, new_lane: NewLane<'_>) {
+        let is_shared = index.map_or(self.wide, |index| self.routes[index].own.is_none());
+        let mut others: Vec<_> = self.shared.iter().filter(|_| !is_shared).cloned().collect();
+        for entry in self
+            .routes
+            .iter_mut()
+            .filter(|entry| entry.refusals.is_some())
+        {
+            if is_shared && entry.refusals >= Some(OWN_LIMIT_AFTER) {
+                entry.own.get_or_insert_with(new_lane);
+            }
+            others.extend(entry.own.clone());
+        }
+        for lane in others.iter().filter(|_| !self.named) {
+            lane.line.update(|pacer| pacer.other_route_works());
+        }
+    }
+
+    /// Routes whose advertised quotas are spent until the same moment have the same quota.
+    fn join_if_spent_together(&mut self, index: usize, now: Instant) {
+        let Some(own) = self.routes[index].own.clone() else {
+            return;
+        };
+        let Some(reset) = own.spent_until(now) else {
+            return;
+        };
+        let is_same = |lane: &Arc<Lane>| {
+            lane.spent_until(now)
+                .is_some_and(|other| (other - reset).abs() <= SAME_RESET)
+        };
+        let lanes = self
+            .routes
+            .iter()
+            .filter_map(|entry| entry.own.as_ref())
+            .chain(&self.shared);
+        if lanes.filter(|lane| is_same(lane)).count() > 1
+            && self.shared.as_ref().is_none_or(is_same)
+        {
+            self.routes
+                .iter_mut()
+                .for_each(|entry| _ = entry.own.take_if(|lane| is_same(lane)));
+            self.shared.get_or_insert(own);
+        }
+    }
+
+    /// Gives a lane to one route, or to every route, and returns those lanes.
+    pub(super) fn widen(&mut self, route: Option<Route>, new_lane: NewLane<'_>) -> Vec<Arc<Lane>> {
+        if let Some(lane) = route
+            .filter(|_| self.named)
+            .and_then(|route| self.lane(route))
+        {
+            return vec![lane.clone()];
+        }
+        self.wide = true;
+        let shared = self.shared.get_or_insert_with(new_lane).clone();
+        let own = self.routes.iter().filter_map(|entry| entry.own.clone());
+        own.chain([shared]).collect()
+    }
+
+    /// Drops the lanes that have nothing to remember, and says whether that was all of them.
+    pub(super) fn forget_idle(&mut self, now: Instant) -> bool {
+        self.shared.take_if(|lane| lane.is_idle(now));
+        self.wide &= self.shared.is_some();
+        let shared = self.shared.is_some();
+        (self.routes).retain(|entry| entry.own.as_ref().map_or(shared, |lane| !lane.is_idle(now)));
+        self.routes.is_empty() && !shared
+    }
+}
