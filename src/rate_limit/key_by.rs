@@ -20,6 +20,6 @@ impl<F: Fn(&Parts) -> K + Send + Sync, K: Hash> KeyBy for F {
     }
 
     fn name(&self, head: &Parts) -> Name {
-        Name::of(self(head))
+        Name::of_key(self(head))
     }
 }
