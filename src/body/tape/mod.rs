@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod tests;
+mod total;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use http::HeaderMap;
 use http_body::{Body as _, Frame, SizeHint};
 use parking_lot::Mutex;
 
+use self::total::Reservation;
 use super::boxed::Body;
 use super::retyped::Polled;
 use super::upload::Upload;
@@ -30,6 +32,7 @@ struct Recording {
     trailers: Option<HeaderMap>,
     kept: usize,
     cap: usize,
+    reservation: Reservation,
     /// Nothing is missing from the start, and the source has not failed.
     replayable: bool,
     /// The one cursor that may read an unfinished source. Earlier ones are cut off.
@@ -48,6 +51,7 @@ impl Tape {
             trailers: None,
             kept: 0,
             cap: 0,
+            reservation: Reservation::default(),
             replayable: true,
             reader: 0,
             reader_waker: None,
@@ -148,7 +152,9 @@ impl Recording {
         let in_memory = self.chunks.is_empty() && self.source.is_none();
         let fits = self.kept <= self.cap
             && self.chunks.len() < MIN_CHUNKS.max(self.cap / size_of::<Bytes>());
-        if self.replayable && self.handles > 0 && (fits || in_memory) {
+        let wanted = self.replayable && self.handles > 0;
+        let size = chunk.len() + size_of::<Bytes>();
+        if wanted && (in_memory || (fits && self.reservation.grow(size, self.cap))) {
             self.chunks.push(chunk.clone());
         } else {
             self.discard();
@@ -158,6 +164,7 @@ impl Recording {
     fn discard(&mut self) {
         self.replayable = false;
         self.chunks = Vec::new();
+        self.reservation = Reservation::default();
     }
 }
 
