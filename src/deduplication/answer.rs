@@ -1,23 +1,18 @@
 use std::fmt;
 
 use bytes::{Buf, BufMut, Bytes};
-use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header};
+use http::response::Parts;
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 
-use super::recording::Content;
+use super::content::Content;
+use super::headers::lasting;
 use crate::body::Body;
+use crate::grpc;
 use crate::header::{SHOULD_RETRY, STRIPE_SHOULD_RETRY};
 
 const FORMAT_VERSION: u8 = 1;
-
-/// Headers about one connection, which mean nothing on the connection of a repeat.
-const HOP_BY_HOP: [&str; 6] = [
-    "connection",
-    "keep-alive",
-    "proxy-connection",
-    "te",
-    "transfer-encoding",
-    "upgrade",
-];
+/// The length of an empty name.
+const END_OF_FIELDS: [u8; 4] = [0; 4];
 
 /// A response's status, headers, body and trailers, in the versioned form that stores keep.
 #[derive(Clone, PartialEq, Eq)]
@@ -27,7 +22,8 @@ impl Answer {
     /// An answer for [`Resolution::Answered`](super::Resolution::Answered).
     pub fn new(response: Response<impl Into<Bytes>>) -> Self {
         let (head, body) = response.into_parts();
-        Self::encode(head.status, &head.headers, &Content::from(body.into()))
+        let head = Self::encode_head(&head);
+        Self::finish([&head[..], &body.into()].concat(), head.len(), None)
     }
 
     /// The answer that [`as_bytes`](Self::as_bytes) gave these bytes for. They are checked when it is
@@ -41,17 +37,37 @@ impl Answer {
         &self.0
     }
 
-    pub(super) fn encode(status: StatusCode, headers: &HeaderMap, content: &Content) -> Self {
-        let mut head = Vec::with_capacity(256);
-        head.put_u8(FORMAT_VERSION);
-        head.put_u16(status.as_u16());
-        let lasting = headers
-            .iter()
-            .filter(|(name, _)| !is_hop_by_hop(name, headers));
-        put_fields(&mut head, lasting);
-        put_fields(&mut head, content.trailers.iter().flatten());
-        // One allocation of the exact size, since it may be held for a day.
-        Self([&head[..], &content.data].concat().into())
+    /// The bytes that come before the body, in an answer without trailers.
+    pub(super) fn encode_head(head: &Parts) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(256);
+        bytes.put_u8(FORMAT_VERSION);
+        bytes.put_u16(head.status.as_u16());
+        put_fields(&mut bytes, &head.headers);
+        bytes.put_slice(&END_OF_FIELDS);
+        bytes.put_slice(&END_OF_FIELDS);
+        bytes
+    }
+
+    /// Makes an answer of an [encoded head](Self::encode_head) and the body after it, in place.
+    pub(super) fn finish(
+        mut bytes: Vec<u8>,
+        body_start: usize,
+        trailers: Option<&HeaderMap>,
+    ) -> Self {
+        if let Some(trailers) = trailers {
+            let mut encoded = Vec::new();
+            put_fields(&mut encoded, trailers);
+            bytes.reserve_exact(encoded.len());
+            let at = body_start - END_OF_FIELDS.len();
+            bytes.splice(at..at, encoded);
+        }
+        // An allocation of the exact size, since it may be held for a day.
+        Self(bytes.into_boxed_slice().into())
+    }
+
+    /// The last `len` bytes, which is where the body is.
+    pub(super) fn last(&self, len: usize) -> Bytes {
+        self.0.slice(self.0.len() - len..)
     }
 
     /// The response for a repeat, or `None` if the bytes are not an answer in this format.
@@ -62,7 +78,7 @@ impl Answer {
         }
         let status = StatusCode::from_u16(bytes.try_get_u16().ok()?).ok()?;
         let mut headers = take_fields(&mut bytes)?;
-        let trailers = Some(take_fields(&mut bytes)?).filter(|fields| !fields.is_empty());
+        let mut trailers = Some(take_fields(&mut bytes)?).filter(|fields| !fields.is_empty());
 
         let yes = HeaderValue::from_static("true");
         headers.try_insert("idempotent-replayed", yes).ok()?;
@@ -71,6 +87,12 @@ impl Answer {
             headers.remove(STRIPE_SHOULD_RETRY);
             let no = HeaderValue::from_static("false");
             headers.try_insert(SHOULD_RETRY, no).ok()?;
+        }
+        for fields in trailers.iter_mut().chain([&mut headers]) {
+            // A negative pushback is gRPC's way to say the same.
+            if grpc::status(fields).is_some_and(|code| code != grpc::OK) {
+                fields.try_insert(&grpc::PUSHBACK, (-1).into()).ok()?;
+            }
         }
 
         let mut response = Response::new(
@@ -94,27 +116,17 @@ impl fmt::Debug for Answer {
     }
 }
 
-fn is_hop_by_hop(name: &HeaderName, headers: &HeaderMap) -> bool {
-    let mut listed = (headers.get_all(header::CONNECTION).iter())
-        .flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
-    HOP_BY_HOP.contains(&name.as_str())
-        || listed.any(|token| token.trim_ascii().eq_ignore_ascii_case(name.as_ref()))
-}
-
-/// Writes each name and value after its length. An empty name ends the list.
-fn put_fields<'a>(
-    out: &mut Vec<u8>,
-    fields: impl Iterator<Item = (&'a HeaderName, &'a HeaderValue)>,
-) {
-    for (name, value) in fields {
+/// Writes each lasting field's name and value after its length.
+fn put_fields(out: &mut Vec<u8>, fields: &HeaderMap) {
+    for (name, value) in lasting(fields) {
         for text in [name.as_ref(), value.as_bytes()] {
             out.put_u32(text.len() as u32);
             out.put_slice(text);
         }
     }
-    out.put_u32(0);
 }
 
+/// Reads a list of fields, and keeps the lasting ones: an older release may have stored others.
 fn take_fields(bytes: &mut Bytes) -> Option<HeaderMap> {
     let mut take = || {
         let len = bytes.try_get_u32().ok()? as usize;
@@ -124,7 +136,8 @@ fn take_fields(bytes: &mut Bytes) -> Option<HeaderMap> {
     loop {
         let name = take()?;
         if name.is_empty() {
-            return Some(fields);
+            let kept = lasting(&fields).map(|(name, value)| (name.clone(), value.clone()));
+            return Some(kept.collect());
         }
         let name = HeaderName::from_bytes(&name).ok()?;
         let value = HeaderValue::from_maybe_shared(take()?).ok()?;

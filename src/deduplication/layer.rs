@@ -5,14 +5,19 @@ use std::time::Duration;
 use http::HeaderName;
 use http::request::Parts;
 use tokio::sync::Semaphore;
+use tokio_util::task::TaskTracker;
 use tower_layer::Layer;
 
+use super::buffer::Budget;
 use super::{Deduplication, Key, MemoryStore, Store};
 use crate::check;
 use crate::header::IDEMPOTENCY_KEY;
 use crate::pipeline::CloneService;
 
 const MAX_WITHDRAWALS: usize = 4096;
+const MAX_BUFFERED: usize = 256 << 20;
+const MAX_REQUEST_BODY: usize = 2 << 20;
+const MAX_RESPONSE_BODY: usize = 1 << 20;
 
 /// Runs a server's handler at most once per idempotency key, and replays its answer to repeats.
 ///
@@ -21,7 +26,8 @@ const MAX_WITHDRAWALS: usize = 4096;
 ///
 /// Every answer is kept, errors included, unless it has the [`DidNotAct`](crate::DidNotAct)
 /// extension: that releases the key. A keyed request's handler runs in a task of its own, so it
-/// finishes when the client disconnects, and does not see task-local values.
+/// finishes when the client disconnects, and does not see task-local values. A server's graceful
+/// shutdown does not know of that task, so follow it with [`drain`](Self::drain).
 #[must_use]
 pub struct DeduplicationLayer<T = MemoryStore> {
     pub(super) store: Arc<T>,
@@ -39,8 +45,15 @@ pub(super) struct Settings {
     pub(super) retention: Duration,
     pub(super) lease: Duration,
     pub(super) store_timeout: Duration,
+    pub(super) handler_timeout: Duration,
     pub(super) max_request_body: usize,
     pub(super) max_response_body: usize,
+    max_buffered: usize,
+    /// Apart from `answers`, so that new requests cannot cost running ones their records.
+    pub(super) requests: Budget,
+    pub(super) answers: Budget,
+    /// Every task that runs a handler or owes the store an outcome.
+    pub(super) tasks: TaskTracker,
     /// Bounds the tasks that take back failed claims.
     pub(super) withdrawals: Arc<Semaphore>,
 }
@@ -61,8 +74,13 @@ impl DeduplicationLayer {
             retention: Duration::from_secs(24 * 3600),
             lease: Duration::from_secs(10),
             store_timeout: Duration::from_secs(2),
-            max_request_body: 2 << 20,
-            max_response_body: 1 << 20,
+            handler_timeout: Duration::from_secs(600),
+            max_request_body: MAX_REQUEST_BODY,
+            max_response_body: MAX_RESPONSE_BODY,
+            max_buffered: MAX_BUFFERED,
+            requests: Budget::new(MAX_BUFFERED / 2, MAX_REQUEST_BODY),
+            answers: Budget::new(MAX_BUFFERED / 2, MAX_RESPONSE_BODY),
+            tasks: TaskTracker::new(),
             withdrawals: Arc::new(Semaphore::new(MAX_WITHDRAWALS)),
         };
         Self {
@@ -131,15 +149,82 @@ impl<T> DeduplicationLayer<T> {
         self.with(|settings| settings.store_timeout = timeout)
     }
 
+    /// How long a keyed request's handler may take, 10 minutes by default. Then it is dropped, and its
+    /// outcome is unknown. A streamed answer goes on to its first caller, but is no longer recorded.
+    ///
+    /// A request body that sends nothing for this long counts as broken off.
+    ///
+    /// # Panics
+    ///
+    /// If `timeout` is zero.
+    #[track_caller]
+    pub fn handler_timeout(self, timeout: Duration) -> Self {
+        let timeout = check::setting("handler_timeout", check::time_limit(timeout));
+        self.with(|settings| settings.handler_timeout = timeout)
+    }
+
     /// The most bytes in the body of a keyed request, which is read whole. More get a 413.
     pub fn max_request_body(self, bytes: usize) -> Self {
-        self.with(|settings| settings.max_request_body = bytes)
+        self.resized(|settings| settings.max_request_body = bytes)
     }
 
     /// The most bytes of response body that are stored. A larger answer still reaches the first
     /// caller, and repeats hear "outcome unknown".
     pub fn max_response_body(self, bytes: usize) -> Self {
-        self.with(|settings| settings.max_response_body = bytes)
+        self.resized(|settings| settings.max_response_body = bytes)
+    }
+
+    /// The most bytes that all keyed requests in progress may hold, 256 MiB by default: half for
+    /// request bodies, and half for answers on their way to the store. Each half is raised to about
+    /// twice its largest body if it is less. A store's own capacity comes on top.
+    ///
+    /// A body that finds no room within 5 seconds is given up. A request then gets a 503 and is not
+    /// run. An answer still reaches the first caller, and repeats hear "outcome unknown".
+    ///
+    /// # Panics
+    ///
+    /// If `bytes` is zero.
+    #[track_caller]
+    pub fn max_buffered(self, bytes: usize) -> Self {
+        let bytes = check::setting("max_buffered", check::positive(bytes));
+        self.resized(|settings| settings.max_buffered = bytes)
+    }
+
+    /// Waits until every running handler has ended and the store has its outcome. Call it on a clone
+    /// of the layer once the server has stopped, and before the process ends.
+    ///
+    /// From then on, this layer and its clones answer keyed requests with a 503 and run none. The wait
+    /// is bounded by [`handler_timeout`](Self::handler_timeout), and by 10 minutes more if the store
+    /// is down.
+    ///
+    /// ```
+    /// use axum::{Router, routing::post};
+    /// use tower_steady::DeduplicationLayer;
+    ///
+    /// # async fn serve(listener: tokio::net::TcpListener) -> std::io::Result<()> {
+    /// let deduplication = DeduplicationLayer::new(|request| request.headers.get("x-api-key").cloned());
+    /// let app = Router::new()
+    ///     .route("/charges", post(async || "charged"))
+    ///     .layer(deduplication.clone());
+    /// axum::serve(listener, app)
+    ///     .with_graceful_shutdown(async { _ = tokio::signal::ctrl_c().await })
+    ///     .await?;
+    /// deduplication.drain().await;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn drain(&self) {
+        self.settings.tasks.close();
+        self.settings.tasks.wait().await;
+    }
+
+    fn resized(self, change: impl FnOnce(&mut Settings)) -> Self {
+        self.with(|settings| {
+            change(settings);
+            let half = settings.max_buffered / 2;
+            settings.requests = Budget::new(half, settings.max_request_body);
+            settings.answers = Budget::new(half, settings.max_response_body);
+        })
     }
 
     fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
@@ -175,6 +260,7 @@ impl<T> fmt::Debug for DeduplicationLayer<T> {
             .field("require_key", &self.settings.key_required)
             .field("expire_after", &self.settings.retention)
             .field("lease", &self.settings.lease)
+            .field("handler_timeout", &self.settings.handler_timeout)
             .finish_non_exhaustive()
     }
 }

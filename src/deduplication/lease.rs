@@ -7,7 +7,9 @@ use std::time::Duration;
 use futures_util::future::{Either, select};
 use tokio::time::{sleep, timeout};
 
+use super::buffer::Reservation;
 use super::layer::Settings;
+use super::recording::Recorded;
 use super::{Claim, Key, Record, State, Store};
 use crate::error::BoxError;
 
@@ -19,7 +21,20 @@ const PATIENCE: Duration = Duration::from_secs(600);
 /// How a request ended, as the store must learn it.
 pub(super) enum Outcome {
     DidNotAct,
-    Acted(State),
+    Acted {
+        state: State,
+        /// An answer takes up room for as long as it is being offered to the store.
+        _reservation: Option<Arc<Reservation>>,
+    },
+}
+
+impl From<Recorded> for Outcome {
+    fn from(recorded: Recorded) -> Self {
+        Self::Acted {
+            state: State::Answered(recorded.answer),
+            _reservation: Some(recorded.reservation),
+        }
+    }
 }
 
 pub(super) struct Lease<T> {
@@ -77,7 +92,7 @@ impl<T: Store> Lease<T> {
     pub(super) async fn end(self, outcome: Outcome) {
         if let Err(error) = self.report(&outcome).await {
             tracing::warn!(%error, "could not store the outcome of a keyed request; still trying");
-            tokio::spawn(async move {
+            self.settings.tasks.clone().spawn(async move {
                 if !self.keep_reporting(&outcome).await {
                     tracing::error!("gave up storing the outcome of a keyed request");
                 }
@@ -89,7 +104,7 @@ impl<T: Store> Lease<T> {
     pub(super) fn withdraw(self) {
         // Every request in an outage comes here. The earliest are the ones that may have got through.
         if let Ok(permit) = Arc::clone(&self.settings.withdrawals).try_acquire_owned() {
-            tokio::spawn(async move {
+            self.settings.tasks.clone().spawn(async move {
                 self.keep_reporting(&Outcome::DidNotAct).await;
                 drop(permit);
             });
@@ -108,7 +123,7 @@ impl<T: Store> Lease<T> {
     }
 
     async fn report(&self, outcome: &Outcome) -> Result<(), BoxError> {
-        let Outcome::Acted(state) = outcome else {
+        let Outcome::Acted { state, .. } = outcome else {
             return self
                 .in_time(self.store.release(&self.key, &self.claim))
                 .await;

@@ -26,15 +26,21 @@
 //! # }
 //! ```
 //!
+//! Call [`DeduplicationLayer::drain`] before the process ends, so that no handler is cut short.
 //! Keys live in a [`Store`]: a [`MemoryStore`] by default, or Redis for a fleet (feature `redis`).
 
 mod answer;
+mod buffer;
+mod content;
+mod fingerprint;
+mod headers;
 mod key;
 mod layer;
 mod lease;
 mod memory;
 mod problem;
 mod recording;
+mod relay;
 mod request;
 mod run;
 mod service;

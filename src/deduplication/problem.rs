@@ -1,12 +1,35 @@
+//! The layer's own answers, in the protocol of the request.
+
+use http::request::Parts;
 use http::{HeaderName, HeaderValue, Response, StatusCode, header};
 
 use super::Key;
 use super::request::MAX_KEY_CHARS;
 use crate::body::Body;
+use crate::grpc;
 use crate::header::SHOULD_RETRY;
 use crate::policy::DidNotAct;
 
-/// An answer of the layer's own, sent as `application/problem+json` (RFC 9457).
+const RETRY_AFTER_SECONDS: u16 = 1;
+const INVALID_ARGUMENT: u8 = 3;
+const ABORTED: u8 = 10;
+
+pub(super) enum Protocol {
+    Http,
+    /// With the request's content type, which tells gRPC-Web from gRPC.
+    Grpc(HeaderValue),
+}
+
+impl Protocol {
+    pub(super) fn of(head: &Parts) -> Self {
+        match head.headers.get(header::CONTENT_TYPE) {
+            Some(content_type) if grpc::is_grpc(&head.headers) => Self::Grpc(content_type.clone()),
+            _ => Self::Http,
+        }
+    }
+}
+
+/// Why a request gets no answer from its handler.
 #[derive(Debug)]
 pub(super) enum Problem {
     KeyMissing(HeaderName),
@@ -19,6 +42,8 @@ pub(super) enum Problem {
     StillRunning,
     KeyReused,
     StoreUnavailable,
+    Overloaded,
+    ShuttingDown,
     OutcomeUnknown(Key),
 }
 
@@ -67,6 +92,16 @@ impl Problem {
                 "idempotency_store_unavailable",
                 "The idempotency key could not be checked, so this request was not run. Ask again with the same key.".into(),
             ),
+            Self::Overloaded => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "overloaded",
+                "The server has no room for this request, so it was not run. Ask again with the same key.".into(),
+            ),
+            Self::ShuttingDown => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "shutting_down",
+                "The server is shutting down, so this request was not run. Ask again with the same key.".into(),
+            ),
             Self::OutcomeUnknown(_) => (
                 StatusCode::INTERNAL_SERVER_ERROR,
                 "outcome_unknown",
@@ -75,7 +110,29 @@ impl Problem {
         }
     }
 
-    pub(super) fn into_response(self) -> Response<Body> {
+    /// Whether asking again with the same key can bring another answer.
+    fn is_passing(&self) -> bool {
+        matches!(
+            self,
+            Self::StillRunning | Self::StoreUnavailable | Self::Overloaded | Self::ShuttingDown
+        )
+    }
+
+    pub(super) fn into_response(self, protocol: Protocol) -> Response<Body> {
+        let mut response = match protocol {
+            Protocol::Http => self.document(),
+            Protocol::Grpc(content_type) => self.trailers_only(content_type),
+        };
+        let extensions = response.extensions_mut();
+        match self {
+            Self::OutcomeUnknown(key) => _ = extensions.insert(key),
+            _ => _ = extensions.insert(DidNotAct),
+        }
+        response
+    }
+
+    /// As `application/problem+json` (RFC 9457).
+    fn document(&self) -> Response<Body> {
         let (status, code, detail) = self.describe();
         let document = serde_json::json!({
             "title": status.canonical_reason(),
@@ -89,20 +146,39 @@ impl Problem {
         let headers = response.headers_mut();
         let json = HeaderValue::from_static("application/problem+json");
         headers.insert(header::CONTENT_TYPE, json);
-        match self {
-            Self::StillRunning | Self::StoreUnavailable => {
-                headers.insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
-                // Not every client retries a 409 unless told to.
-                headers.insert(SHOULD_RETRY, HeaderValue::from_static("true"));
-            }
-            Self::OutcomeUnknown(key) => {
-                headers.insert(SHOULD_RETRY, HeaderValue::from_static("false"));
-                response.extensions_mut().insert(key);
-                return response;
-            }
-            _ => {}
+        if self.is_passing() {
+            headers.insert(header::RETRY_AFTER, RETRY_AFTER_SECONDS.into());
+            // Not every client retries a 409 unless told to.
+            headers.insert(SHOULD_RETRY, HeaderValue::from_static("true"));
+        } else if let Self::OutcomeUnknown(_) = self {
+            headers.insert(SHOULD_RETRY, HeaderValue::from_static("false"));
         }
-        response.extensions_mut().insert(DidNotAct);
+        response
+    }
+
+    fn trailers_only(&self, content_type: HeaderValue) -> Response<Body> {
+        let (status, code, detail) = self.describe();
+        let status = match status {
+            StatusCode::CONFLICT => ABORTED,
+            StatusCode::PAYLOAD_TOO_LARGE => grpc::RESOURCE_EXHAUSTED,
+            StatusCode::INTERNAL_SERVER_ERROR => grpc::UNKNOWN,
+            StatusCode::SERVICE_UNAVAILABLE => grpc::UNAVAILABLE,
+            _ => INVALID_ARGUMENT,
+        };
+        // A negative pushback says not to try again.
+        let pushback = match self.is_passing() {
+            true => i32::from(RETRY_AFTER_SECONDS) * 1000,
+            false => -1,
+        };
+        // The message is percent-encoded, and a header's name may have a percent sign.
+        let message = format!("{code}: {detail}").replace('%', "%25");
+
+        let mut response = Response::new(Body::empty());
+        let headers = response.headers_mut();
+        headers.insert(header::CONTENT_TYPE, content_type);
+        headers.insert(&grpc::STATUS, u16::from(status).into());
+        headers.insert("grpc-message", message.try_into().expect("printable ASCII"));
+        headers.insert(&grpc::PUSHBACK, pushback.into());
         response
     }
 }

@@ -1,120 +1,157 @@
-//! Reads a response body for the store without holding up a stream to the first caller.
+//! Reads a response body into the form that the store keeps.
 
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::stream;
 use http::HeaderMap;
-use http_body::Frame;
-use http_body_util::{BodyExt, StreamBody};
-use tokio::sync::mpsc;
+use http::response::Parts;
+use http_body::{Body as _, Frame};
+use http_body_util::BodyExt;
+use tokio::time::{Instant, timeout_at};
 
+use super::Answer;
+use super::buffer::{Buffer, NoRoom, Reservation, counted};
+use super::content::Content;
+use super::layer::Settings;
+use super::relay::{self, Piece};
 use crate::body::Body;
 use crate::error::BoxError;
 
-/// A body that has been read to its end.
-pub(super) struct Content {
-    pub(super) data: Bytes,
-    pub(super) trailers: Option<HeaderMap>,
-}
-
-impl From<Bytes> for Content {
-    fn from(data: Bytes) -> Self {
-        Self {
-            data,
-            trailers: None,
-        }
-    }
-}
-
-impl Content {
-    pub(super) fn into_body(self) -> Body {
-        let Some(trailers) = self.trailers else {
-            return self.data.into();
-        };
-        // No size hint: HTTP/1 sends trailers only with a chunked body.
-        let frames = [Frame::data(self.data), Frame::trailers(trailers)];
-        Body::new(StreamBody::new(stream::iter(frames.map(Ok::<_, BoxError>))))
-    }
-}
-
-pub(super) enum Recording {
-    Complete(Content),
-    /// The limit was passed, and this is the unread rest.
-    TooLarge(Body),
+/// Why an answer was not recorded.
+pub(super) enum Unrecorded {
+    TooLarge,
+    NoRoom,
+    TimedOut,
     Broken(BoxError),
 }
 
-/// Reads `body` until it ends or passes `limit`, handing on each frame as it comes.
-pub(super) async fn record(
-    mut body: Body,
-    limit: usize,
-    mut on_frame: impl FnMut(Frame<Bytes>),
-) -> Recording {
-    let mut data = Vec::new();
-    let mut trailers = None;
-    while let Some(frame) = body.frame().await {
-        let frame = match frame {
-            Ok(frame) => frame,
-            Err(error) => return Recording::Broken(error.into()),
-        };
-        if let Some(fields) = frame.trailers_ref() {
-            trailers = Some(fields.clone());
+impl Unrecorded {
+    pub(super) fn reason(&self) -> &'static str {
+        match self {
+            Self::TooLarge => "the response body is larger than `max_response_body`",
+            Self::NoRoom => "other answers have used up `max_buffered`",
+            Self::TimedOut => "the response body did not end within `handler_timeout`",
+            Self::Broken(_) => "the response body failed",
         }
-        let chunk = frame.data_ref().map_or(&[][..], |chunk| chunk);
-        if chunk.len() > limit - data.len() {
-            on_frame(frame);
-            return Recording::TooLarge(body);
-        }
-        data.extend_from_slice(chunk);
-        on_frame(frame);
     }
-    Recording::Complete(Content {
-        data: data.into(),
-        trailers,
-    })
 }
 
-pub(super) enum Piece {
-    Frame(Frame<Bytes>),
-    /// How the body goes on once the store has been told.
-    End(Recording),
+impl From<NoRoom> for Unrecorded {
+    fn from(NoRoom: NoRoom) -> Self {
+        Self::NoRoom
+    }
 }
 
-/// A body that gives the pieces sent to it. The queue is bounded by the limit on a recording.
-pub(super) fn relay() -> (mpsc::UnboundedSender<Piece>, Body) {
-    let (sender, pieces) = mpsc::unbounded_channel();
-    (sender, Body::new(Relay { pieces, rest: None }))
+/// An answer, and the room that it takes until the store has it.
+pub(super) struct Recorded {
+    pub(super) answer: Answer,
+    pub(super) reservation: Arc<Reservation>,
 }
 
-struct Relay {
-    pieces: mpsc::UnboundedReceiver<Piece>,
-    rest: Option<Body>,
+/// An answer in the making: its encoded head, and as much of its body as has been read.
+pub(super) struct Recording<'a> {
+    buffer: Buffer<'a>,
+    body_start: usize,
+    /// How long the buffer may get.
+    limit: usize,
+    trailers: Option<HeaderMap>,
+    deadline: Instant,
 }
 
-impl http_body::Body for Relay {
-    type Data = Bytes;
-    type Error = BoxError;
+impl<'a> Recording<'a> {
+    /// Takes room for as much of `body` as is known to come, and reads none of it.
+    pub(super) async fn start(
+        head: &Parts,
+        body: &Body,
+        settings: &'a Settings,
+        deadline: Instant,
+    ) -> Result<Self, Unrecorded> {
+        let known = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+        if known > settings.max_response_body {
+            return Err(Unrecorded::TooLarge);
+        }
+        let head = Answer::encode_head(head);
+        let limit = head.len().saturating_add(settings.max_response_body);
+        let mut buffer = Buffer::new(&settings.answers);
+        buffer.grow_to(head.len().saturating_add(known)).await?;
+        buffer.push(&head, limit).await?;
+        Ok(Self {
+            buffer,
+            body_start: head.len(),
+            limit,
+            trailers: None,
+            deadline,
+        })
+    }
 
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        loop {
-            if let Some(rest) = &mut self.rest {
-                return Pin::new(rest).poll_frame(cx).map_err(Into::into);
+    /// Reads a body of known length, and returns a copy of it for the first caller too.
+    pub(super) async fn read(mut self, mut body: Body) -> Result<(Recorded, Body), Unrecorded> {
+        let mut only_chunk = None;
+        while let Some(frame) = self.next(&mut body).await? {
+            let is_first = self.body_len() == 0;
+            self.keep(&frame).await?;
+            if let Ok(chunk) = frame.into_data() {
+                only_chunk = is_first.then_some(chunk);
             }
-            let piece = ready!(self.pieces.poll_recv(cx));
-            // A stream that was cut short must not look complete.
-            let cut_short =
-                || Piece::End(Recording::Broken("the response body was cut short".into()));
-            match piece.unwrap_or_else(cut_short) {
-                Piece::Frame(frame) => return Poll::Ready(Some(Ok(frame))),
-                Piece::End(Recording::Complete(_)) => self.rest = Some(Body::empty()),
-                Piece::End(Recording::TooLarge(rest)) => self.rest = Some(rest),
-                Piece::End(Recording::Broken(error)) => return Poll::Ready(Some(Err(error))),
+        }
+        let (len, trailers) = (self.body_len(), self.trailers.clone());
+        let recorded = self.finish();
+        // A single chunk is the handler's own memory, which a slow caller would hold in any case.
+        let data = only_chunk.unwrap_or_else(|| {
+            counted(recorded.answer.last(len), Arc::clone(&recorded.reservation))
+        });
+        Ok((recorded, Content { data, trailers }.into_body()))
+    }
+
+    /// Reads a stream, and passes on each frame as it comes. On an error the rest stays in `body`.
+    pub(super) async fn relay(
+        mut self,
+        body: &mut Body,
+        caller: &relay::Sender,
+    ) -> Result<Recorded, Unrecorded> {
+        while let Some(frame) = self.next(body).await? {
+            let queued = size_of::<Piece>() + frame.data_ref().map_or(0, Bytes::len);
+            let room = async {
+                self.keep(&frame).await?;
+                Ok(self.buffer.reserve_beside(queued).await?)
+            };
+            match room.await {
+                Ok(room) => drop(caller.send(Piece::Frame(frame, Some(room)))),
+                Err(unrecorded) => {
+                    drop(caller.send(Piece::Frame(frame, None)));
+                    return Err(unrecorded);
+                }
             }
+        }
+        Ok(self.finish())
+    }
+
+    async fn next(&mut self, body: &mut Body) -> Result<Option<Frame<Bytes>>, Unrecorded> {
+        let frame = timeout_at(self.deadline, body.frame()).await;
+        let frame = frame.map_err(|_| Unrecorded::TimedOut)?.transpose();
+        frame.map_err(|error| Unrecorded::Broken(error.into()))
+    }
+
+    async fn keep(&mut self, frame: &Frame<Bytes>) -> Result<(), Unrecorded> {
+        let Some(chunk) = frame.data_ref() else {
+            self.trailers = frame.trailers_ref().cloned();
+            return Ok(());
+        };
+        if chunk.len() > self.limit - self.buffer.len() {
+            return Err(Unrecorded::TooLarge);
+        }
+        Ok(self.buffer.push(chunk, self.limit).await?)
+    }
+
+    fn body_len(&self) -> usize {
+        self.buffer.len() - self.body_start
+    }
+
+    fn finish(self) -> Recorded {
+        let (bytes, reservation) = self.buffer.into_parts();
+        Recorded {
+            answer: Answer::finish(bytes, self.body_start, self.trailers.as_ref()),
+            reservation: Arc::new(reservation),
         }
     }
 }

@@ -1,15 +1,18 @@
-//! What the layer needs from a request before the handler may run: its key and its fingerprint.
+//! What the layer needs from a request before the handler may run: its key and its body.
+
+use std::pin::pin;
 
 use bytes::Bytes;
+use http::Method;
 use http::request::Parts;
-use http::{Method, Uri};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
+use tokio::time::timeout;
 
+use super::buffer::{Buffer, NoRoom, SMALL, counted};
+use super::content::Content;
 use super::layer::Settings;
 use super::problem::Problem;
-use super::recording::Content;
 use super::{Key, key};
-use crate::error::BoxError;
 
 pub(super) const MAX_KEY_CHARS: usize = 255;
 
@@ -41,39 +44,48 @@ pub(super) fn key(head: &Parts, settings: &Settings) -> Result<Option<Key>, Prob
     }
 }
 
-pub(super) async fn read<B>(body: B, limit: usize) -> Result<Content, Problem>
-where
-    B: http_body::Body<Data = Bytes, Error: Into<BoxError>>,
-{
-    if body.size_hint().lower() > limit as u64 {
+/// Reads the whole body, which counts against the budget until the handler drops it.
+pub(super) async fn read(
+    body: impl http_body::Body<Data = Bytes>,
+    settings: &Settings,
+) -> Result<Content, Problem> {
+    let (limit, size) = (settings.max_request_body, body.size_hint());
+    if size.lower() > limit as u64 {
         return Err(Problem::BodyTooLarge { limit });
     }
-    match Limited::new(body, limit).collect().await {
-        Ok(body) => Ok(Content {
-            trailers: body.trailers().cloned(),
-            data: body.to_bytes(),
-        }),
-        Err(error) if error.is::<LengthLimitError>() => Err(Problem::BodyTooLarge { limit }),
-        Err(_) => Err(Problem::BodyBroken),
+    let (mut body, mut buffer, mut trailers) = (pin!(body), Buffer::new(&settings.requests), None);
+    loop {
+        let frame = match timeout(settings.handler_timeout, body.frame()).await {
+            Ok(Some(Ok(frame))) => frame,
+            Ok(Some(Err(_))) | Err(_) => return Err(Problem::BodyBroken),
+            Ok(None) => break,
+        };
+        match frame.into_data() {
+            Ok(chunk) if chunk.len() > limit - buffer.len() => {
+                return Err(Problem::BodyTooLarge { limit });
+            }
+            Ok(chunk) => {
+                let pushed = push(&mut buffer, &chunk, size.lower() as usize, limit).await;
+                pushed.map_err(|NoRoom| Problem::Overloaded)?;
+            }
+            Err(frame) => trailers = frame.into_trailers().ok(),
+        }
     }
+    let (data, reservation) = buffer.into_parts();
+    let data = counted(data.into(), reservation);
+    Ok(Content { data, trailers })
 }
 
-/// Leaves out the host and the headers, which proxies and tracing change from one try to the next.
-pub(super) fn fingerprint(head: &Parts, body: &[u8]) -> [u8; 32] {
-    let uri = whole_uri(head);
-    key::digest(&[
-        head.method.as_str().as_bytes(),
-        uri.path().as_bytes(),
-        uri.query().unwrap_or_default().as_bytes(),
-        body,
-    ])
-}
-
-/// A nested axum router cuts off the prefix, which may be all that tells two resources apart.
-fn whole_uri(head: &Parts) -> &Uri {
-    #[cfg(feature = "axum")]
-    if let Some(axum::extract::OriginalUri(uri)) = head.extensions.get() {
-        return uri;
+/// A large body takes room for all of its `announced` length at once, since many that were half read
+/// would block each other. It does so only when some has arrived, since announcing costs nothing.
+async fn push(
+    buffer: &mut Buffer<'_>,
+    chunk: &[u8],
+    announced: usize,
+    limit: usize,
+) -> Result<(), NoRoom> {
+    if buffer.len() + chunk.len() > SMALL {
+        buffer.grow_to(announced).await?;
     }
-    &head.uri
+    buffer.push(chunk, limit).await
 }

@@ -7,29 +7,40 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use http::{Request, Response};
 use http_body::Body as _;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout_at};
 use tower_service::Service;
 
+use super::fingerprint::Fingerprint;
+use super::layer::Settings;
 use super::lease::{Lease, Outcome};
 use super::problem::Problem;
-use super::recording::{self, Piece, Recording};
-use super::{Answer, Record, State, Store};
+use super::recording::{Recording, Unrecorded};
+use super::relay::{self, Piece};
+use super::{Key, Record, State, Store};
 use crate::body::Body;
+use crate::clock;
 use crate::error::BoxError;
 use crate::policy::DidNotAct;
 
-pub(super) type Reply<E> = Result<Response<Body>, E>;
+/// What a keyed request gets.
+pub(super) enum Reply<E> {
+    Response(Response<Body>),
+    Problem(Problem),
+    Error(E),
+}
 
 /// What the first caller is still owed once the store has been told. Holding it back until then
 /// means that a caller who has the whole answer finds it stored.
 enum Owed<E> {
     Reply(Reply<E>),
-    EndOfStream(mpsc::UnboundedSender<Piece>, Recording),
+    RestOfStream(relay::Sender, Result<Body, BoxError>),
 }
 
 pub(super) async fn run<S, B, T: Store>(
     inner: S,
     request: Request<Body>,
+    fingerprint: Fingerprint,
     lease: Lease<T>,
     caller: oneshot::Sender<Reply<S::Error>>,
 ) where
@@ -45,35 +56,35 @@ pub(super) async fn run<S, B, T: Store>(
     match lease.take().await {
         Ok(None) => {}
         Ok(Some(record)) => {
-            let response = repeat(record, &lease).unwrap_or_else(Problem::into_response);
-            return reply(Ok(response));
+            let response = repeat(record, &fingerprint, lease.key);
+            return reply(response.map_or_else(Reply::Problem, Reply::Response));
         }
         Err(error) => {
             tracing::warn!(%error, "refused a keyed request: the idempotency store failed");
             lease.withdraw();
-            return reply(Ok(Problem::StoreUnavailable.into_response()));
+            return reply(Reply::Problem(Problem::StoreUnavailable));
         }
     }
 
-    let work = AssertUnwindSafe(first(inner, request, &lease, &mut reply)).catch_unwind();
-    let (outcome, owed) = lease.hold_during(work).await.unwrap_or_else(|_| {
-        let problem = Problem::OutcomeUnknown(lease.key).into_response();
-        (unknown("the handler panicked"), Owed::Reply(Ok(problem)))
-    });
+    let work = first(inner, request, lease.key, &lease.settings, &mut reply);
+    let ended = lease
+        .hold_during(AssertUnwindSafe(work).catch_unwind())
+        .await;
+    let (outcome, owed) = ended.unwrap_or_else(|_| no_answer(lease.key, "the handler panicked"));
     lease.end(outcome).await;
     match owed {
         Owed::Reply(response) => reply(response),
-        Owed::EndOfStream(stream, end) => drop(stream.send(Piece::End(end))),
+        Owed::RestOfStream(stream, rest) => drop(stream.send(Piece::Rest(rest))),
     }
 }
 
-fn repeat<T: Store>(record: Record, lease: &Lease<T>) -> Result<Response<Body>, Problem> {
+fn repeat(record: Record, fingerprint: &Fingerprint, key: Key) -> Result<Response<Body>, Problem> {
     match record.state {
-        _ if record.fingerprint != *lease.claim.fingerprint() => Err(Problem::KeyReused),
+        _ if !fingerprint.matches(record.fingerprint) => Err(Problem::KeyReused),
         State::Running => Err(Problem::StillRunning),
         State::Unknown => {
             tracing::warn!("refused a repeat: the outcome of the first request is unknown");
-            Err(Problem::OutcomeUnknown(lease.key))
+            Err(Problem::OutcomeUnknown(key))
         }
         State::Answered(answer) => answer.replay().ok_or_else(|| {
             tracing::error!("a stored answer is damaged, or in a newer format");
@@ -83,71 +94,79 @@ fn repeat<T: Store>(record: Record, lease: &Lease<T>) -> Result<Response<Body>, 
 }
 
 /// Runs the handler and reads its answer. Only the head of a stream goes to `reply` from here.
-async fn first<S, B, T>(
+async fn first<S, B>(
     mut inner: S,
     request: Request<Body>,
-    lease: &Lease<T>,
+    key: Key,
+    settings: &Settings,
     mut reply: impl FnMut(Reply<S::Error>),
 ) -> (Outcome, Owed<S::Error>)
 where
     S: Service<Request<Body>, Response = Response<B>>,
     B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
-    if let Err(error) = poll_fn(|cx| inner.poll_ready(cx)).await {
-        return (Outcome::DidNotAct, Owed::Reply(Err(error)));
+    let deadline = clock::after(Instant::now(), settings.handler_timeout);
+    let not_run = |reply| (Outcome::DidNotAct, Owed::Reply(reply));
+    match timeout_at(deadline, poll_fn(|cx| inner.poll_ready(cx))).await {
+        Ok(Ok(())) => {}
+        Ok(Err(error)) => return not_run(Reply::Error(error)),
+        Err(_) => return not_run(Reply::Problem(Problem::Overloaded)),
     }
-    let response = match inner.call(request).await {
-        Ok(response) => response.map(Body::new),
-        Err(error) => return (unknown("the service failed"), Owed::Reply(Err(error))),
+    let response = match timeout_at(deadline, inner.call(request)).await {
+        Ok(Ok(response)) => response.map(Body::new),
+        Ok(Err(error)) => {
+            let outcome = unknown("the service failed");
+            return (outcome, Owed::Reply(Reply::Error(error)));
+        }
+        Err(_) => return no_answer(key, "the handler did not end within `handler_timeout`"),
     };
 
-    let limit = lease.settings.max_response_body;
+    let owed = |response| Owed::Reply(Reply::Response(response));
     if response.extensions().get::<DidNotAct>().is_some() {
-        return (Outcome::DidNotAct, Owed::Reply(Ok(response)));
+        return (Outcome::DidNotAct, owed(response));
     }
     if response.status().is_informational() {
-        return (
-            unknown("the connection was upgraded"),
-            Owed::Reply(Ok(response)),
-        );
+        return (unknown("the connection was upgraded"), owed(response));
     }
-    if response.body().size_hint().lower() > limit as u64 {
-        return (unknown(TOO_LARGE), Owed::Reply(Ok(response)));
-    }
+    let (head, mut body) = response.into_parts();
+    let recording = match Recording::start(&head, &body, settings, deadline).await {
+        Ok(recording) => recording,
+        Err(why) => {
+            return (
+                unknown(why.reason()),
+                owed(Response::from_parts(head, body)),
+            );
+        }
+    };
 
-    let (head, body) = response.into_parts();
     if body.is_end_stream() || body.size_hint().exact().is_some() {
-        let recording = recording::record(body, limit, drop).await;
-        let outcome = outcome_of(&head, &recording);
-        let response = match recording {
-            Recording::Complete(content) => Response::from_parts(head, content.into_body()),
-            _ => Problem::OutcomeUnknown(lease.key).into_response(),
+        return match recording.read(body).await {
+            Ok((recorded, body)) => (recorded.into(), owed(Response::from_parts(head, body))),
+            Err(why) => no_answer(key, why.reason()),
         };
-        return (outcome, Owed::Reply(Ok(response)));
     }
 
-    let (stream, relayed) = recording::relay();
-    reply(Ok(Response::from_parts(head.clone(), relayed)));
-    let pass_on = |frame| drop(stream.send(Piece::Frame(frame)));
-    let recording = recording::record(body, limit, pass_on).await;
-    (
-        outcome_of(&head, &recording),
-        Owed::EndOfStream(stream, recording),
-    )
+    let (stream, relayed) = relay::channel();
+    reply(Reply::Response(Response::from_parts(head, relayed)));
+    let recorded = recording.relay(&mut body, &stream).await;
+    let (outcome, rest) = match recorded {
+        Ok(recorded) => (recorded.into(), Ok(Body::empty())),
+        Err(why) => (
+            unknown(why.reason()),
+            match why {
+                Unrecorded::Broken(error) => Err(error),
+                // Only the recording ends. The caller reads the rest for itself.
+                _ => Ok(body),
+            },
+        ),
+    };
+    (outcome, Owed::RestOfStream(stream, rest))
 }
 
-const TOO_LARGE: &str = "the response body is larger than `max_response_body`";
-
-fn outcome_of(head: &http::response::Parts, recording: &Recording) -> Outcome {
-    match recording {
-        Recording::Complete(content) => Outcome::Acted(State::Answered(Answer::encode(
-            head.status,
-            &head.headers,
-            content,
-        ))),
-        Recording::TooLarge(_) => unknown(TOO_LARGE),
-        Recording::Broken(_) => unknown("the response body failed"),
-    }
+/// The handler may have acted, and there is nothing to give even the first caller.
+fn no_answer<E>(key: Key, reason: &'static str) -> (Outcome, Owed<E>) {
+    let reply = Reply::Problem(Problem::OutcomeUnknown(key));
+    (unknown(reason), Owed::Reply(reply))
 }
 
 fn unknown(reason: &'static str) -> Outcome {
@@ -155,5 +174,8 @@ fn unknown(reason: &'static str) -> Outcome {
         reason,
         "repeats of a keyed request will be told that its outcome is unknown"
     );
-    Outcome::Acted(State::Unknown)
+    Outcome::Acted {
+        state: State::Unknown,
+        _reservation: None,
+    }
 }

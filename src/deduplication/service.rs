@@ -4,14 +4,16 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
 use tokio::sync::oneshot;
 use tower_service::Service;
 use tracing::Instrument;
 
+use super::fingerprint::Fingerprint;
 use super::lease::Lease;
-use super::problem::Problem;
+use super::problem::{Problem, Protocol};
 use super::run::{Reply, run};
 use super::{DeduplicationLayer, MemoryStore, Store, request};
 use crate::body::Body;
@@ -68,7 +70,7 @@ where
 {
     type Response = Response<Body>;
     type Error = S::Error;
-    type Future = BoxFuture<'static, Reply<S::Error>>;
+    type Future = BoxFuture<'static, Result<Response<Body>, S::Error>>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         Poll::Ready(Ok(()))
@@ -86,29 +88,41 @@ where
                     Ok(response.await?.map(Body::new))
                 });
             }
-            Err(problem) => return Box::pin(async { Ok(problem.into_response()) }),
+            Err(problem) => {
+                let response = problem.into_response(Protocol::of(&head));
+                return Box::pin(async { Ok(response) });
+            }
         };
 
         let store = Arc::clone(&self.layer.store);
         let settings = Arc::clone(&self.layer.settings);
-        Box::pin(async move {
-            let content = match request::read(body, settings.max_request_body).await {
+        let protocol = Protocol::of(&head);
+        let reply = async move {
+            let content = match request::read(body, &settings).await {
                 Ok(content) => content,
-                Err(problem) => return Ok(problem.into_response()),
+                Err(problem) => return Reply::Problem(problem),
             };
-            let lease = Lease::new(
-                store,
-                settings,
-                key,
-                request::fingerprint(&head, &content.data),
-            );
+            // Taken before the check, so that `drain` either waits for this request or refuses it.
+            let running = settings.tasks.token();
+            if settings.tasks.is_closed() {
+                return Reply::Problem(Problem::ShuttingDown);
+            }
+            let fingerprint = Fingerprint::of(&head, &content.data);
+            let lease = Lease::new(store, settings, key, fingerprint.to_store());
             head.extensions.insert(key);
             let request = Request::from_parts(head, content.into_body());
 
             // The claim is made in the task too: a disconnect must not leave a key taken and idle.
             let (caller, reply) = oneshot::channel();
-            tokio::spawn(run(inner, request, lease, caller).in_current_span());
-            (reply.await).unwrap_or_else(|_| Ok(Problem::OutcomeUnknown(key).into_response()))
-        })
+            let task = run(inner, request, fingerprint, lease, caller).in_current_span();
+            running.task_tracker().spawn(task);
+            drop(running);
+            (reply.await).unwrap_or(Reply::Problem(Problem::OutcomeUnknown(key)))
+        };
+        Box::pin(reply.map(|reply| match reply {
+            Reply::Response(response) => Ok(response),
+            Reply::Problem(problem) => Ok(problem.into_response(protocol)),
+            Reply::Error(error) => Err(error),
+        }))
     }
 }

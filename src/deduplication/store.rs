@@ -7,7 +7,8 @@ use crate::error::BoxError;
 /// Where keys and their answers are kept.
 ///
 /// Each method must be atomic across everything that shares the store, and safe to repeat, since a
-/// reply can be lost. A store that is full returns an error: it never drops a key before its time.
+/// reply can be lost. A store never drops a key before its time. One that is full returns an error,
+/// or makes room by turning old answers into [`State::Unknown`].
 /// Check your own with `testing::check_store` (feature `testing`).
 pub trait Store: Send + Sync + 'static {
     /// Sets the state of `key` if it is vacant, or if this claim's owner last wrote

@@ -5,7 +5,7 @@ use std::{future::pending, sync::Arc};
 use axum::response::Response;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tower::{Layer, ServiceExt, service_fn};
 use tower_steady::{
     BoxError,
@@ -103,9 +103,8 @@ async fn duplicates_that_race_run_once() {
 
 #[tokio::test(start_paused = true)]
 async fn a_handler_that_outlasts_its_lease_and_expiry_is_still_running() {
-    let shop = Shop::new(layer().expire_after(secs(1)), async |_, _| {
-        sleep(secs(3600)).await
-    });
+    let layer = layer().expire_after(secs(1)).handler_timeout(secs(7200));
+    let shop = Shop::new(layer, async |_, _| sleep(secs(3600)).await);
     shop.start("k");
     for _ in 0..500 {
         sleep(secs(7)).await;
@@ -257,22 +256,19 @@ async fn a_late_answer_yields_to_a_resolved_one_but_fills_a_released_key() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_full_store_refuses_new_keys_and_evicts_none() {
-    let shop = Shop::counting(layer().store(MemoryStore::with_capacity(10_000)));
-    for round in 0..2 {
-        let before = shop.runs();
-        for key in 0..100 {
-            shop.charge(&format!("{round}-{key}")).await;
-        }
-        let kept = shop.runs() - before;
-        assert!((20..40).contains(&kept), "{kept} keys fit");
-        for key in 0..100 {
-            let repeat = shop.charge(&format!("{round}-{key}")).await;
-            assert_eq!(repeat.status(), if key < kept { 200 } else { 503 });
-        }
-        assert_eq!(shop.runs() - before, kept);
-        sleep(secs(24 * 3600)).await;
-    }
+async fn draining_waits_for_a_store_that_is_down_to_take_the_answer() {
+    let remote = Remote::default();
+    let layer = layer().store(remote.clone());
+    let shop = Shop::new(layer.clone(), async |_, _| sleep(secs(2)).await);
+    let first = shop.start("k");
+    sleep(secs(1)).await;
+    remote.set(Link::Down);
+    assert_eq!(first.await.unwrap().status(), 200);
+
+    assert!(timeout(secs(60), layer.drain()).await.is_err());
+    remote.set(Link::Up);
+    layer.drain().await;
+    assert!(is_replay(&slow_shop(remote).charge("k").await));
 }
 
 #[tokio::test]

@@ -9,7 +9,10 @@ use axum::{
 };
 use proptest::{prelude::*, test_runner::RngSeed};
 use tokio::time::sleep;
-use tower_steady::{DidNotAct, deduplication::Key};
+use tower_steady::{
+    DidNotAct,
+    deduplication::{Answer, Key},
+};
 
 use crate::{
     shop::*,
@@ -19,11 +22,7 @@ use crate::{
 #[tokio::test]
 async fn a_repeat_gets_the_first_status_headers_and_body() {
     let shop = Shop::new(layer(), async |run, _| {
-        let headers = [
-            ("set-cookie", "a=1"),
-            ("set-cookie", "b=2"),
-            ("x-note", "café"),
-        ];
+        let headers = [("link", "</a>"), ("link", "</b>"), ("x-note", "café")];
         let headers = headers.map(|(name, value)| (name, value.as_bytes()));
         (
             StatusCode::CREATED,
@@ -98,6 +97,38 @@ async fn headers_about_the_first_connection_are_not_replayed() {
             "{name}"
         );
     }
+}
+
+#[tokio::test]
+async fn headers_about_the_first_exchange_are_neither_stored_nor_replayed() {
+    let passing = [
+        "Set-Cookie",
+        "Date",
+        "Retry-After",
+        "retry-after-ms",
+        "RateLimit",
+        "RateLimit-Policy",
+        "X-RateLimit-Remaining",
+        "X-Rate-Limit-Reset",
+        "anthropic-ratelimit-tokens-remaining",
+        "X-Request-Id",
+    ];
+    let lasting = ["Location", "ETag", "Content-Language", "X-Charge-Id"];
+    let shop = Shop::new(layer(), move |_, _| async move {
+        let passing = passing.map(|name| (name, "passing"));
+        (passing, lasting.map(|name| (name, "lasting")))
+    });
+    let (first, repeat) = (shop.charge("k").await, shop.charge("k").await);
+    for name in passing.into_iter().chain(lasting) {
+        assert!(first.headers().contains_key(name));
+        let replayed = repeat.headers().contains_key(name);
+        assert_eq!(replayed, lasting.contains(&name), "{name}");
+    }
+    let with_cookie = http::Response::builder().header("set-cookie", "a=1");
+    assert_eq!(
+        Answer::new(with_cookie.body("").unwrap()),
+        Answer::new(http::Response::new(""))
+    );
 }
 
 #[tokio::test]
@@ -244,7 +275,9 @@ async fn the_longest_settings_work() {
     let layer = layer()
         .expire_after(for_ever)
         .lease(for_ever)
-        .store_timeout(for_ever);
+        .store_timeout(for_ever)
+        .handler_timeout(for_ever)
+        .max_buffered(usize::MAX);
     let shop = Shop::counting(
         layer
             .max_request_body(usize::MAX)

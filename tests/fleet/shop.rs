@@ -107,3 +107,4 @@ pub async fn problem(response: Response) -> String {
 pub const RUNNING: &str = "409 idempotency_key_in_use";
 pub const UNKNOWN: &str = "500 outcome_unknown";
 pub const UNAVAILABLE: &str = "503 idempotency_store_unavailable";
+pub const OVERLOADED: &str = "503 overloaded";

@@ -1,0 +1,141 @@
+//! The memory that the bodies of requests in progress may take together.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use smallvec::{SmallVec, smallvec};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+
+/// An eighth of a budget is kept for buffers up to this size, so that large ones cannot starve them.
+pub(super) const SMALL: usize = 16 << 10;
+/// The bytes that one permit stands for, since a semaphore hands out at most `u32::MAX` at once.
+const UNIT: usize = 64;
+/// Buffers that are all half full would otherwise wait for each other for ever.
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
+
+/// Room that many buffers share.
+#[derive(Clone)]
+pub(super) struct Budget {
+    common: Arc<Semaphore>,
+    only_small: Arc<Semaphore>,
+}
+
+/// The budget stayed used up for [`LONGEST_WAIT`].
+pub(super) struct NoRoom;
+
+/// Room that is given back when this is dropped.
+pub(super) type Reservation = SmallVec<[OwnedSemaphorePermit; 2]>;
+
+impl Budget {
+    /// A budget of `bytes`, or more if a body of `largest` bytes would not fit even alone.
+    pub(super) fn new(bytes: usize, largest: usize) -> Self {
+        // A streamed answer is held twice until its caller has read it, and has a head too.
+        let one_body = largest.saturating_add(SMALL).saturating_mul(2);
+        let semaphore = |bytes: usize| Arc::new(Semaphore::new(bytes / UNIT));
+        Self {
+            common: semaphore((bytes - bytes / 8).max(one_body)),
+            only_small: semaphore(bytes / 8),
+        }
+    }
+
+    /// Waits for room for `bytes`, on behalf of a buffer that comes to `size` in all.
+    async fn acquire(&self, bytes: usize, size: usize) -> Result<OwnedSemaphorePermit, NoRoom> {
+        let permits = u32::try_from(bytes.div_ceil(UNIT)).map_err(|_| NoRoom)?;
+        let at_once =
+            |semaphore: &Arc<Semaphore>| Arc::clone(semaphore).try_acquire_many_owned(permits).ok();
+        let spare = || {
+            (size <= SMALL)
+                .then_some(&self.only_small)
+                .and_then(at_once)
+        };
+        if let Some(permit) = at_once(&self.common).or_else(spare) {
+            return Ok(permit);
+        }
+        let permit = Arc::clone(&self.common).acquire_many_owned(permits);
+        let permit = timeout(LONGEST_WAIT, permit).await;
+        permit.ok().and_then(Result::ok).ok_or(NoRoom)
+    }
+}
+
+/// Bytes whose allocation counts against a budget. Chunks are copied in, since a small one can keep
+/// a much larger read buffer alive.
+pub(super) struct Buffer<'a> {
+    budget: &'a Budget,
+    bytes: Vec<u8>,
+    reservation: Reservation,
+}
+
+impl<'a> Buffer<'a> {
+    pub(super) fn new(budget: &'a Budget) -> Self {
+        Self {
+            budget,
+            bytes: Vec::new(),
+            reservation: Reservation::new(),
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Makes room for `capacity` bytes in all.
+    pub(super) async fn grow_to(&mut self, capacity: usize) -> Result<(), NoRoom> {
+        let held = self.bytes.capacity();
+        if capacity <= held {
+            return Ok(());
+        }
+        if held <= SMALL {
+            // Replaced whole, so that a buffer that grows large gives back room meant for small ones.
+            self.reservation = smallvec![self.budget.acquire(capacity, capacity).await?];
+        } else {
+            let more = self.budget.acquire(capacity - held, capacity).await?;
+            self.reservation.push(more);
+        }
+        self.bytes.reserve_exact(capacity - self.len());
+        Ok(())
+    }
+
+    /// Appends `chunk`. Room is doubled when it runs out, up to the `most` that can be needed.
+    pub(super) async fn push(&mut self, chunk: &[u8], most: usize) -> Result<(), NoRoom> {
+        let needed = self.len() + chunk.len();
+        if needed > self.bytes.capacity() {
+            let doubled = most.min(2 * self.bytes.capacity());
+            self.grow_to(needed.max(doubled)).await?;
+        }
+        self.bytes.extend_from_slice(chunk);
+        Ok(())
+    }
+
+    /// Room for `bytes` that are held elsewhere because of this buffer.
+    pub(super) async fn reserve_beside(
+        &self,
+        bytes: usize,
+    ) -> Result<OwnedSemaphorePermit, NoRoom> {
+        self.budget.acquire(bytes, self.len()).await
+    }
+
+    pub(super) fn into_parts(self) -> (Vec<u8>, Reservation) {
+        (self.bytes, self.reservation)
+    }
+}
+
+/// The same bytes, which keep `reservation` until the last slice of them is dropped.
+pub(super) fn counted(bytes: Bytes, reservation: impl Send + 'static) -> Bytes {
+    struct Counted<R> {
+        bytes: Bytes,
+        _reservation: R,
+    }
+
+    impl<R> AsRef<[u8]> for Counted<R> {
+        fn as_ref(&self) -> &[u8] {
+            &self.bytes
+        }
+    }
+
+    Bytes::from_owner(Counted {
+        bytes,
+        _reservation: reservation,
+    })
+}
