@@ -104,7 +104,7 @@ impl Bench {
         };
         let store = self
             .runtime
-            .block_on(async { RedisStore::new(redis.connect().await).await });
+            .block_on(async { RedisStore::accepting_lost_keys(redis.connect().await).await });
         let server = deduplicated(store.unwrap());
 
         // Loads the script and grows the connection's buffers, which are no key's cost.

@@ -4,6 +4,8 @@
 //! cargo run --example payments
 //! cargo run --example payments --features redis -- redis://127.0.0.1:6379
 //! ```
+//!
+//! Start that Redis with `redis-server --appendonly yes`.
 
 use std::{
     io,
@@ -18,7 +20,7 @@ use axum::{Router, extract::State, routing::post};
 use http::{Request, Response, StatusCode, header::AUTHORIZATION};
 use http_body_util::BodyExt;
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, sync::oneshot};
 use tower::{Layer, ServiceExt};
 use tower_steady::{
     BoxError, DeduplicationLayer, ResilienceLayer,
@@ -41,11 +43,9 @@ pub async fn start(redis_url: Option<String>) -> Result<(), BoxError> {
         None => run(MemoryStore::new()).await,
         #[cfg(feature = "redis")]
         Some(url) => {
-            let redis = async { redis::Client::open(url)?.get_connection_manager().await };
-            let redis = redis
-                .await
-                .map_err(|error| format!("cannot reach Redis: {error}"))?;
-            run(tower_steady::redis::RedisStore::new(redis).await?).await
+            use tower_steady::redis::{Connection, RedisStore};
+            let store = RedisStore::new(Connection::new(redis::Client::open(url)?)).await;
+            run(store.map_err(|error| format!("cannot use Redis: {error}"))?).await
         }
         #[cfg(not(feature = "redis"))]
         Some(_) => Err("to use Redis, run with `--features redis`".into()),
@@ -70,11 +70,19 @@ async fn run(store: impl Store + Clone) -> Result<(), BoxError> {
             .require_key();
     let app = Router::new()
         .route("/charges", post(charge))
-        .layer(deduplication)
+        .layer(deduplication.clone())
         .with_state(ledger.clone());
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("http://{}/charges", listener.local_addr()?);
-    tokio::spawn(axum::serve(listener, app).into_future());
+    let (stop, stopped) = oneshot::channel();
+    let server = tokio::spawn(async move {
+        axum::serve(listener, app)
+            .with_graceful_shutdown(async { _ = stopped.await })
+            .await?;
+        // A handler whose client has hung up is still running, and its answer must be stored.
+        deduplication.drain().await;
+        Ok::<_, io::Error>(())
+    });
 
     // The first answer to each of the first three orders never arrives.
     let answers = Arc::new(AtomicU32::new(0));
@@ -127,6 +135,9 @@ async fn run(store: impl Store + Clone) -> Result<(), BoxError> {
         .resolve(&Key::new(CUSTOMER, key(5)), resolution)
         .await?;
     pay(5, "piano").await?;
+
+    _ = stop.send(());
+    server.await??;
 
     let ledger = ledger.lock().unwrap();
     println!(

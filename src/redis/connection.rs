@@ -1,78 +1,172 @@
-use std::fmt::Write;
+//! A connection that replaces its socket when the server behind it is no longer the one to ask.
+
+use std::fmt;
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
-use redis::aio::ConnectionLike;
-use redis::{Cmd, ErrorKind, FromRedisValue, RedisResult, ServerErrorKind, ToRedisArgs, Value};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use parking_lot::Mutex;
+use redis::aio::{ConnectionLike, MultiplexedConnection};
+use redis::{
+    AsyncConnectionConfig, Client, Cmd, Pipeline, RedisError, RedisFuture, RedisResult,
+    RetryMethod, Value,
+};
+use tokio::time::{Instant, sleep_until, timeout};
 
-type Query = dyn for<'a> Fn(&'a Cmd) -> BoxFuture<'a, RedisResult<Value>> + Send + Sync;
+/// A socket is replaced when a reply takes this long. Twice this is within the 5 s that recovery may
+/// take, which allows for a replacement that was opened just before the fault ended.
+const SILENCE: Duration = Duration::from_millis(1500);
+/// The least time between two sockets, so that an outage causes no storm of connections.
+const RECONNECT_GAP: Duration = Duration::from_millis(50);
+/// Ends the wait of a caller that has no timeout of its own.
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
-/// Any of the `redis` crate's async connections, so that its type stays out of the layers' types.
+/// A connection to one Redis endpoint that follows it through restarts and switchovers.
+///
+/// It connects on first use, and looks the host up and connects again after its socket closes, its
+/// server is demoted to a replica, or a command goes unanswered. The `redis` crate's
+/// `ConnectionManager` does so only for the first of these. Clones share the socket.
 #[derive(Clone)]
-pub(super) struct Connection(Arc<Query>);
+pub struct Connection {
+    client: Arc<Client>,
+    socket: Arc<Mutex<Option<Arc<Socket>>>>,
+}
 
 impl Connection {
-    pub(super) fn new(connection: impl ConnectionLike + Clone + Send + Sync + 'static) -> Self {
-        Self(Arc::new(move |command| {
-            let mut connection = connection.clone();
-            Box::pin(async move { command.query_async(&mut connection).await })
-        }))
-    }
-
-    pub(super) async fn query(&self, command: &Cmd) -> RedisResult<Value> {
-        match (self.0)(command).await {
-            // A connection that was closed while idle only finds out, and reconnects, when used.
-            Err(error) if error.is_connection_dropped() => (self.0)(command).await,
-            reply => reply,
+    /// A connection with the address, credentials and TLS settings of `client`.
+    pub fn new(client: Client) -> Self {
+        Self {
+            client: Arc::new(client),
+            socket: Arc::default(),
         }
     }
 
-    pub(super) async fn run<T: FromRedisValue>(
+    fn socket(&self) -> Arc<Socket> {
+        let mut current = self.socket.lock();
+        let now = Instant::now();
+        let start = match &*current {
+            Some(socket) if !socket.retired.load(Relaxed) => return Arc::clone(socket),
+            Some(socket) => now.max(socket.opened + RECONNECT_GAP),
+            None => now,
+        };
+        Arc::clone(current.insert(Socket::open(Arc::clone(&self.client), start)))
+    }
+
+    /// Sends a request on the current socket, and retires that socket if the reply speaks against it.
+    async fn send<T, F>(
         &self,
-        script: &Script,
-        key: &str,
-        arguments: impl ToRedisArgs,
-    ) -> RedisResult<T> {
-        let command = |name, script| {
-            let mut command = redis::cmd(name);
-            command.arg(script).arg(1).arg(key).arg(&arguments);
-            command
+        request: impl FnOnce(MultiplexedConnection) -> F,
+        values: fn(&T) -> &[Value],
+    ) -> RedisResult<T>
+    where
+        F: Future<Output = RedisResult<T>>,
+    {
+        let socket = self.socket();
+        let mut reply = pin!(async {
+            let connection = socket.connection.clone().await;
+            request(connection.inspect_err(|_| socket.retire())?).await
+        });
+        let unanswered = Unanswered(&socket);
+        let early = timeout(SILENCE, &mut reply).await;
+        std::mem::forget(unanswered);
+        let Ok(reply) = early else {
+            // The server may only be slow, so this request goes on waiting where it is.
+            socket.retire();
+            return reply.await;
         };
-        let reply = match self.query(&command("EVALSHA", script.hash.as_str())).await {
-            // `redis::Script` would load it on every node of a cluster, and fail while one is down.
-            Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
-                self.query(&command("EVAL", script.source)).await
-            }
-            reply => reply,
+        let is_unfit = match &reply {
+            Ok(reply) => values(reply).iter().any(is_refusal),
+            Err(_) => true,
         };
-        Ok(redis::from_redis_value(reply?)?)
+        if is_unfit {
+            socket.retire();
+        }
+        reply
     }
 }
 
-pub(super) struct Script {
-    source: &'static str,
-    hash: String,
+/// Whether the error is about the server's role or state, as `READONLY` is, and not about the command.
+fn is_refusal(reply: &Value) -> bool {
+    let Value::ServerError(error) = reply else {
+        return false;
+    };
+    let method = RedisError::from(error.clone()).retry_method();
+    !matches!(method, RetryMethod::NoRetry)
 }
 
-impl Script {
-    pub(super) fn new(source: &'static str) -> Self {
-        let hash = redis::Script::new(source).get_hash().to_owned();
-        Self { source, hash }
+/// It closes once it is retired and its last request has ended.
+struct Socket {
+    connection: Shared<BoxFuture<'static, RedisResult<MultiplexedConnection>>>,
+    opened: Instant,
+    retired: AtomicBool,
+}
+
+impl Socket {
+    fn open(client: Arc<Client>, at: Instant) -> Arc<Self> {
+        let connect = async move {
+            sleep_until(at).await;
+            let config = AsyncConnectionConfig::new()
+                .set_connection_timeout(Some(LONGEST_WAIT))
+                .set_response_timeout(Some(LONGEST_WAIT));
+            (client.get_multiplexed_async_connection_with_config(&config)).await
+        };
+        let connection = connect.boxed().shared();
+        // Connecting can take longer than any one caller waits.
+        tokio::spawn(connection.clone().map(drop));
+        Arc::new(Self {
+            connection,
+            opened: at,
+            retired: AtomicBool::new(false),
+        })
+    }
+
+    fn retire(&self) {
+        self.retired.store(true, Relaxed);
     }
 }
 
-/// The name of a Redis key: the prefix, then the digest in hexadecimal.
-pub(super) fn key_name(prefix: &str, digest: &[u8]) -> String {
-    let mut name = String::with_capacity(prefix.len() + 2 * digest.len());
-    name.push_str(prefix);
-    for byte in digest {
-        let _ = write!(name, "{byte:02x}");
+/// Dropped when a caller gives up. One with a short timeout never waits for [`SILENCE`] to pass.
+struct Unanswered<'a>(&'a Socket);
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        // A new socket is given time to connect.
+        if self.0.opened.elapsed() >= SILENCE {
+            self.0.retire();
+        }
     }
-    name
 }
 
-/// Rounded up, since Redis refuses an expiry of zero.
-pub(super) fn millis(duration: Duration) -> u64 {
-    u64::try_from(duration.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX)
+impl ConnectionLike for Connection {
+    fn req_packed_command<'a>(&'a mut self, command: &'a Cmd) -> RedisFuture<'a, Value> {
+        let request = move |mut connection: MultiplexedConnection| async move {
+            connection.send_packed_command(command).await
+        };
+        self.send(request, std::slice::from_ref).boxed()
+    }
+
+    fn req_packed_commands<'a>(
+        &'a mut self,
+        pipeline: &'a Pipeline,
+        offset: usize,
+        count: usize,
+    ) -> RedisFuture<'a, Vec<Value>> {
+        let request = move |mut connection: MultiplexedConnection| async move {
+            (connection.send_packed_commands(pipeline, offset, count)).await
+        };
+        self.send(request, Vec::as_slice).boxed()
+    }
+
+    fn get_db(&self) -> i64 {
+        self.client.get_connection_info().redis_settings().db()
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Connection").finish_non_exhaustive()
+    }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use redis::aio::ConnectionLike;
 
-use super::connection::{Connection, Script, key_name, millis};
+use super::script::{AnyConnection, Script, key_name, millis};
 use crate::check::{self, setting};
 use crate::error::BoxError;
 use crate::rate_limit::fleet::{Delivery, Fleet, Ledger, Name, Order, Pause};
@@ -15,6 +15,7 @@ static PAUSE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("paus
 impl Fleet {
     /// The processes that give the same `name` to the same Redis.
     ///
+    /// Give it a [`Connection`](super::Connection), or a `ClusterConnection` for a cluster.
     /// The name appears in Redis keys. Everything else that tells limits apart is hashed.
     ///
     /// # Panics
@@ -27,7 +28,7 @@ impl Fleet {
     ) -> Self {
         let name = setting("name", check::name(name));
         Self::new(Arc::new(RedisLedger {
-            connection: Connection::new(connection),
+            connection: AnyConnection::new(connection),
             buckets: format!("steady:rate:{name}:"),
             pauses: format!("steady:pause:{name}:"),
         }))
@@ -35,7 +36,7 @@ impl Fleet {
 }
 
 struct RedisLedger {
-    connection: Connection,
+    connection: AnyConnection,
     buckets: String,
     pauses: String,
 }

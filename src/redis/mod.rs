@@ -1,11 +1,11 @@
 //! Shares idempotency keys and rate limits between processes, through Redis or Valkey.
 //!
 //! ```no_run
-//! use tower_steady::redis::{Fleet, RedisStore};
+//! use tower_steady::redis::{Connection, Fleet, RedisStore};
 //! use tower_steady::{DeduplicationLayer, RateLimitLayer};
 //!
 //! # async fn example() -> Result<(), tower_steady::BoxError> {
-//! let redis = redis::Client::open("redis://127.0.0.1")?.get_connection_manager().await?;
+//! let redis = Connection::new(redis::Client::open("redis://127.0.0.1")?);
 //!
 //! let deduplication = DeduplicationLayer::new(|request| request.headers.get("x-api-key").cloned())
 //!     .store(RedisStore::new(redis.clone()).await?);
@@ -14,12 +14,15 @@
 //! # }
 //! ```
 //!
-//! Give them a connection that reconnects by itself: a `ConnectionManager` for one server, or a
-//! `ClusterConnection`. Every operation is one script on one key, so it suits Redis Cluster.
+//! Give them a [`Connection`] for one endpoint, or the `redis` crate's `ClusterConnection`. Every
+//! operation is one script on one key, so it suits Redis Cluster.
 
 mod connection;
+mod durability;
 mod ledger;
+mod script;
 mod store;
 
 pub use crate::rate_limit::fleet::Fleet;
+pub use connection::Connection;
 pub use store::RedisStore;

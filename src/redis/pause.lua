@@ -11,5 +11,8 @@ end
 if delay > 0 and now + delay > ends then
   ends = now + delay
   redis.call('SET', KEYS[1], string.format('1 %.0f', ends), 'PX', math.min(delay, keep))
+elseif ends <= now then
+  -- A demoted primary refuses this, so the client connects again and stops reading stale data.
+  redis.call('DEL', KEYS[1])
 end
 return ends > now and { ends, ends - now }

@@ -27,6 +27,16 @@ local function current_state()
   return state
 end
 
+-- A demoted primary still answers reads, from data that may be stale. It refuses these writes, which
+-- change nothing, and the refusal makes the client connect again.
+local function require_primary()
+  if record then
+    redis.call('RENAME', key, key)
+  else
+    redis.call('DEL', key)
+  end
+end
+
 if operation == 'write' then
   local owner, fingerprint, lease, lifetime, state, rest = unpack(ARGV, 2)
   if held_by(owner) then
@@ -34,6 +44,7 @@ if operation == 'write' then
     -- So only new keys are refused, and a handler that has run can still leave its answer.
     redis.call('PEXPIRE', key, lifetime)
   elseif record then
+    require_primary()
     return { record:sub(19, 50), current_state(), record:sub(51) }
   end
   if state == 'R' then
@@ -41,10 +52,12 @@ if operation == 'write' then
   end
   redis.call('SET', key, VERSION .. state .. owner .. fingerprint .. rest, 'PX', lifetime)
 elseif operation == 'release' then
+  require_primary()
   if held_by(ARGV[2]) then
     redis.call('DEL', key)
   end
 elseif operation == 'resolve' then
+  require_primary()
   local answer = ARGV[2]
   if not record or current_state() ~= 'U' then
     return 0

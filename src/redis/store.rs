@@ -1,14 +1,19 @@
 use std::fmt;
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use redis::aio::ConnectionLike;
-use redis::{FromRedisValue, InfoDict, ToRedisArgs, Value};
+use redis::{FromRedisValue, RedisResult, ToRedisArgs};
+use tokio::time::sleep;
 
-use super::connection::{Connection, Script, key_name, millis};
+use super::durability;
+use super::script::{AnyConnection, Script, key_name, millis};
 use crate::deduplication::{Answer, Claim, Key, Record, Resolution, State, Store};
 use crate::error::BoxError;
 
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("store.lua")));
+/// Keeps a connection that reports its timeouts at once from being asked in a busy loop.
+const RESEND_DELAY: Duration = Duration::from_millis(10);
 
 /// A [`Store`] that many processes share. Leases and expiry follow the Redis server's clock.
 ///
@@ -16,49 +21,51 @@ static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("sto
 /// `appendonly yes`, `appendfsync always` and `maxmemory-policy noeviction`.
 #[derive(Clone)]
 pub struct RedisStore {
-    connection: Connection,
+    connection: AnyConnection,
     prefix: Arc<str>,
 }
 
 impl RedisStore {
-    /// A store on `connection`, after checking that no server behind it evicts keys to make room.
+    /// A store on `connection`, after checking that every server behind it keeps its keys.
+    ///
+    /// Give it a [`Connection`](super::Connection), or a `ClusterConnection` for a cluster.
     ///
     /// # Errors
     ///
-    /// If a server has a `maxmemory` with a policy other than `noeviction`, or `INFO` fails.
+    /// If a server has no append-only file, or a `maxmemory` with a policy other than `noeviction`,
+    /// or if `INFO` fails.
     pub async fn new(
         connection: impl ConnectionLike + Clone + Send + Sync + 'static,
     ) -> Result<Self, BoxError> {
         let store = Self::new_unchecked(connection);
-        let reports = match store
-            .connection
-            .query(redis::cmd("INFO").arg("memory"))
-            .await?
-        {
-            Value::Map(nodes) => nodes.into_iter().map(|(_, report)| report).collect(),
-            report => vec![report],
-        };
-        for report in reports {
-            let memory: InfoDict = redis::from_redis_value(report)?;
-            if let Some(policy) = memory.get::<String>("maxmemory_policy")
-                && policy != "noeviction"
-                && memory.get::<u64>("maxmemory") != Some(0)
-            {
-                return Err(format!(
-                    "Redis has `maxmemory-policy {policy}`, so it would drop live idempotency keys \
-                     and let their requests run again; set `maxmemory-policy noeviction`"
-                )
-                .into());
-            }
+        for server in durability::servers(&store.connection).await? {
+            server.never_evicts()?;
+            server.survives_a_restart()?;
         }
         Ok(store)
     }
 
-    /// As [`new`](Self::new) without the check, for a user that may not run `INFO` or a process that
-    /// must start while Redis is down.
+    /// As [`new`](Self::new), for a server without an append-only file. When it restarts, it loses
+    /// keys, and a repeat of their requests runs again.
+    ///
+    /// # Errors
+    ///
+    /// If a server has a `maxmemory` with a policy other than `noeviction`, or `INFO` fails.
+    pub async fn accepting_lost_keys(
+        connection: impl ConnectionLike + Clone + Send + Sync + 'static,
+    ) -> Result<Self, BoxError> {
+        let store = Self::new_unchecked(connection);
+        for server in durability::servers(&store.connection).await? {
+            server.never_evicts()?;
+        }
+        Ok(store)
+    }
+
+    /// As [`new`](Self::new) without the checks, for a user that may not run `INFO` or a process that
+    /// must start while Redis is down. You answer for the server's settings.
     pub fn new_unchecked(connection: impl ConnectionLike + Clone + Send + Sync + 'static) -> Self {
         Self {
-            connection: Connection::new(connection),
+            connection: AnyConnection::new(connection),
             prefix: "steady:key:".into(),
         }
     }
@@ -74,9 +81,25 @@ impl RedisStore {
         &self,
         key: &Key,
         arguments: impl ToRedisArgs,
-    ) -> Result<T, BoxError> {
+    ) -> RedisResult<T> {
         let name = key_name(&self.prefix, key.as_bytes());
-        Ok(self.connection.run(&SCRIPT, &name, arguments).await?)
+        self.connection.run(&SCRIPT, &name, arguments).await
+    }
+
+    /// For the calls that the layer times, which are safe to repeat. A connection's own timeout may
+    /// be shorter than `store_timeout`, and must not end the wait.
+    async fn run_until_answered<T: FromRedisValue>(
+        &self,
+        key: &Key,
+        arguments: impl ToRedisArgs,
+    ) -> RedisResult<T> {
+        loop {
+            match self.run(key, &arguments).await {
+                Err(error) if error.is_timeout() => {}
+                reply => return reply,
+            }
+            sleep(RESEND_DELAY).await;
+        }
     }
 }
 
@@ -101,7 +124,8 @@ impl Store for RedisStore {
             letter,
             answer,
         );
-        let found: Option<(Vec<u8>, String, Vec<u8>)> = self.run(key, arguments).await?;
+        let found: Option<(Vec<u8>, String, Vec<u8>)> =
+            self.run_until_answered(key, arguments).await?;
         let Some((fingerprint, letter, answer)) = found else {
             return Ok(None);
         };
@@ -115,14 +139,16 @@ impl Store for RedisStore {
     }
 
     async fn release(&self, key: &Key, claim: &Claim) -> Result<(), BoxError> {
-        self.run(key, ("release", claim.owner())).await
+        Ok(self
+            .run_until_answered(key, ("release", claim.owner()))
+            .await?)
     }
 
     async fn resolve(&self, key: &Key, resolution: Resolution) -> Result<bool, BoxError> {
-        match resolution {
-            Resolution::DidNotAct => self.run(key, "resolve").await,
-            Resolution::Answered(answer) => self.run(key, ("resolve", answer.as_bytes())).await,
-        }
+        Ok(match resolution {
+            Resolution::DidNotAct => self.run(key, "resolve").await?,
+            Resolution::Answered(answer) => self.run(key, ("resolve", answer.as_bytes())).await?,
+        })
     }
 }
 

@@ -45,7 +45,7 @@ struct Job {
 async fn none_is_charged_twice_with_one_redis() {
     match process::job() {
         Some(job) => serve(job).await,
-        None => charge_all(&[Redis::start("").await]).await,
+        None => charge_all(&[Redis::start(APPEND_ONLY).await]).await,
     }
 }
 
@@ -54,7 +54,7 @@ async fn none_is_charged_twice_with_one_redis() {
 async fn none_is_charged_twice_with_a_cluster() {
     match process::job() {
         Some(job) => serve(job).await,
-        None => charge_all(&start_cluster("").await).await,
+        None => charge_all(&start_cluster(APPEND_ONLY).await).await,
     }
 }
 

@@ -9,15 +9,15 @@ use std::{
 };
 
 use redis::{
-    Client, FromRedisValue, RedisResult,
-    aio::{ConnectionManager, ConnectionManagerConfig},
-    cluster::ClusterClient,
-    cluster_async::ClusterConnection,
+    Client, FromRedisValue, RedisResult, cluster::ClusterClient, cluster_async::ClusterConnection,
 };
 use tempfile::TempDir;
+use tower_steady::redis::Connection;
 
 /// Settings under which Redis keeps all that it has acknowledged.
 pub const DURABLE: &str = "--appendonly yes --appendfsync always";
+/// The least that `RedisStore::new` accepts, which spares a test the wait for the disk.
+pub const APPEND_ONLY: &str = "--appendonly yes --appendfsync no";
 /// Long, so that a busy test machine does not look like an outage.
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -71,11 +71,40 @@ impl Redis {
         assert!(self.came_up().await, "redis-server does not start again");
     }
 
+    /// Starts a replica, and waits until it has all of this server's data and gets what comes next.
+    pub async fn start_replica(&self) -> Self {
+        self.run::<()>("CONFIG SET repl-diskless-sync-delay 0")
+            .unwrap();
+        let replica = Self::start(&self.settings).await;
+        let follow = format!("REPLICAOF 127.0.0.1 {}", self.port);
+        replica.run::<()>(&follow).unwrap();
+        eventually(async || {
+            replica.reports("master_link_status:up") && self.reports("state=online")
+        })
+        .await;
+        replica
+    }
+
+    /// Swaps roles with `replica` once that has caught up, and leaves clients connected.
+    pub async fn switch_over_to(&self, replica: &Self) {
+        self.run::<()>("FAILOVER").unwrap();
+        eventually(async || replica.reports("role:master") && self.reports("role:slave")).await;
+    }
+
+    fn reports(&self, text: &str) -> bool {
+        let info: String = self.run("INFO replication").unwrap();
+        info.contains(text)
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
     pub fn url(&self) -> String {
         format!("redis://127.0.0.1:{}", self.port)
     }
 
-    pub async fn connect(&self) -> ConnectionManager {
+    pub async fn connect(&self) -> Connection {
         connect(&self.url()).await
     }
 
@@ -130,15 +159,8 @@ pub fn urls(nodes: &[Redis]) -> Vec<String> {
     nodes.iter().map(Redis::url).collect()
 }
 
-pub async fn connect(url: &str) -> ConnectionManager {
-    let config = ConnectionManagerConfig::new()
-        .set_connection_timeout(Some(PATIENCE))
-        .set_response_timeout(Some(PATIENCE));
-    let client = Client::open(url).unwrap();
-    client
-        .get_connection_manager_with_config(config)
-        .await
-        .unwrap()
+pub async fn connect(url: &str) -> Connection {
+    Connection::new(Client::open(url).unwrap())
 }
 
 pub async fn connect_cluster(urls: Vec<String>) -> ClusterConnection {

@@ -33,7 +33,7 @@ async fn layer_on(redis: &Redis) -> DeduplicationLayer<RedisStore> {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn one_server_keeps_the_rules_in_both_protocols() {
-    let redis = Redis::start("").await;
+    let redis = Redis::start(APPEND_ONLY).await;
     for protocol in ["resp2", "resp3"] {
         let connection = connect(&format!("{}?protocol={protocol}", redis.url())).await;
         check_store(RedisStore::new(connection).await.unwrap()).await;
@@ -42,8 +42,8 @@ async fn one_server_keeps_the_rules_in_both_protocols() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn a_cluster_keeps_the_rules_and_each_node_is_checked_for_eviction() {
-    let nodes = start_cluster("").await;
+async fn a_cluster_keeps_the_rules_and_each_node_is_checked() {
+    let nodes = start_cluster(APPEND_ONLY).await;
     let connection = connect_cluster(urls(&nodes)).await;
     check_store(RedisStore::new(connection.clone()).await.unwrap()).await;
     for node in &nodes {
@@ -61,6 +61,9 @@ async fn a_cluster_keeps_the_rules_and_each_node_is_checked_for_eviction() {
         );
         node.run::<()>("CONFIG SET maxmemory 0").unwrap();
     }
+    nodes[1].run::<()>("CONFIG SET appendonly no").unwrap();
+    let refusal = RedisStore::new(connection).await.unwrap_err();
+    assert!(refusal.to_string().contains("set `appendonly yes`"));
 }
 
 #[tokio::test]
@@ -73,12 +76,27 @@ async fn a_server_that_evicts_is_refused() {
             .to_string()
             .contains("set `maxmemory-policy noeviction`")
     );
+    let lenient = RedisStore::accepting_lost_keys(redis.connect().await).await;
+    assert_eq!(lenient.unwrap_err().to_string(), refusal.to_string());
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_server_without_an_append_only_file_is_refused_unless_lost_keys_are_accepted() {
+    let redis = Redis::start("").await;
+    let refusal = RedisStore::new(redis.connect().await).await.unwrap_err();
+    assert!(refusal.to_string().contains("set `appendonly yes`"));
+
+    let store = RedisStore::accepting_lost_keys(redis.connect().await).await;
+    let shop = Shop::counting(layer().store(store.unwrap()));
+    shop.charge("k").await;
+    assert!(is_replay(&shop.charge("k").await));
 }
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn the_stored_sample_is_read_and_written_and_a_newer_version_is_left_alone() {
-    let redis = Redis::start("").await;
+    let redis = Redis::start(APPEND_ONLY).await;
     let mut connection = redis.connect().await;
     let shop = Shop::new(layer_on(&redis).await, async |_, _| {
         (
@@ -138,7 +156,7 @@ async fn answers_survive_a_crash_and_nothing_runs_meanwhile() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_connection_closed_while_idle_costs_no_request() {
-    let redis = Redis::start("").await;
+    let redis = Redis::start(APPEND_ONLY).await;
     let shop = Shop::counting(layer_on(&redis).await);
     redis.run::<()>("CLIENT KILL TYPE normal").unwrap();
     assert_eq!(shop.charge("k").await.status(), 200);
@@ -147,7 +165,7 @@ async fn a_connection_closed_while_idle_costs_no_request() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_full_server_refuses_new_keys_but_takes_the_answers_of_running_ones() {
-    let redis = Redis::start("").await;
+    let redis = Redis::start(APPEND_ONLY).await;
     let connection = redis.connect().await;
     let shop = Shop::new(layer_on(&redis).await, move |_, _| {
         let mut connection = connection.clone();
@@ -173,7 +191,7 @@ async fn a_full_server_refuses_new_keys_but_takes_the_answers_of_running_ones() 
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn services_with_their_own_prefixes_do_not_share_keys() {
-    let redis = Redis::start("").await;
+    let redis = Redis::start(APPEND_ONLY).await;
     for prefix in ["payments:", "envíos:"] {
         let store = RedisStore::new_unchecked(redis.connect().await).prefix(prefix);
         let shop = Shop::counting(layer().store(store).store_timeout(secs(30)));
@@ -191,7 +209,7 @@ async fn services_with_their_own_prefixes_do_not_share_keys() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn the_payments_example_runs_again_and_again_on_redis() {
-    let redis = Redis::start("").await;
+    let redis = Redis::start(APPEND_ONLY).await;
     for keys in [5, 10] {
         crate::payments::start(Some(redis.url())).await.unwrap();
         assert_eq!(redis.run::<u64>("DBSIZE").unwrap(), keys);
