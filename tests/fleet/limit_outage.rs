@@ -19,7 +19,7 @@ use crate::{
 
 type Events = Arc<Mutex<Vec<EventKind>>>;
 
-fn watched(layer: RateLimitLayer) -> (RateLimitLayer, Events) {
+pub fn watched(layer: RateLimitLayer) -> (RateLimitLayer, Events) {
     let events = Events::default();
     let seen = Arc::clone(&events);
     let layer = layer.on_event(move |event| {

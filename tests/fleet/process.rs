@@ -30,6 +30,12 @@ impl Process {
             .spawn();
         Self(child.unwrap())
     }
+
+    /// Whether it has ended, which it must do without a failure.
+    pub fn has_succeeded(&mut self) -> bool {
+        let status = self.0.try_wait().unwrap();
+        status.inspect(|status| assert!(status.success())).is_some()
+    }
 }
 
 impl Drop for Process {
