@@ -23,6 +23,7 @@ pub(super) struct Callers {
     arrivals: f64,
     /// When attempts ended that no new one has followed yet.
     recent_ends: VecDeque<Instant>,
+    last_end: Option<Instant>,
     /// A call has arrived that no other's end explains.
     independent: bool,
     refusals: Option<Allowance>,
@@ -42,6 +43,7 @@ impl Callers {
             observed_since: now,
             arrivals: 0.0,
             recent_ends: VecDeque::new(),
+            last_end: None,
             independent: false,
             refusals: None,
         }
@@ -53,6 +55,7 @@ impl Callers {
 
     pub(super) fn ended(&mut self, now: Instant) {
         self.forget_old_ends(now);
+        self.last_end = Some(now);
         if !self.independent {
             self.recent_ends.push_back(now);
         }
@@ -62,7 +65,11 @@ impl Callers {
     pub(super) fn arrived(&mut self, now: Instant, refusing: bool) {
         self.forget_old_ends(now);
         let observed = now - self.observed_since;
-        let explained = self.recent_ends.pop_front().is_some();
+        // A batch that keeps its results in order starts several calls when the first of them ends.
+        let at_once = self
+            .last_end
+            .is_some_and(|end| now - end <= Duration::from_millis(1));
+        let explained = self.recent_ends.pop_front().is_some() || at_once;
         self.independent |= !explained && observed >= SETTLING;
         self.arrivals += 1.0;
         if !(refusing && self.independent) {

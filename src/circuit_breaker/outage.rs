@@ -19,7 +19,7 @@ const OUTLASTS: (u32, Duration) = (4, Duration::from_millis(250));
 /// The most jobs that one outage costs a batch in finding out whether they are to blame.
 const MAX_SKIPPED: u32 = 128;
 /// The longest default open period while a server's calls are being refused, each one a loss.
-pub(super) const PERIOD_WHEN_REFUSING: Duration = Duration::from_millis(600);
+pub(super) const PERIOD_WHEN_REFUSING: Duration = Duration::from_millis(550);
 
 /// How long a dependency's failures take to come back.
 #[derive(Clone, Copy, Debug, Default)]

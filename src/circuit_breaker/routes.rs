@@ -6,7 +6,7 @@ const MAX_ROUTES: usize = 32;
 /// With more routes than this failing, the outage is taken to be the whole dependency's.
 const FEW: usize = 3;
 /// A route that has failed this often in a row, while others worked, is broken by itself.
-const BROKEN_AFTER: u32 = 4;
+const BROKEN_AFTER: u32 = 3;
 /// A route is forgotten when other routes have been answered this often since it last failed.
 const FORGOTTEN_AFTER: u32 = 1000;
 
@@ -17,15 +17,16 @@ pub(super) struct FailingRoutes(Vec<Route>);
 struct Route {
     id: u64,
     first_failure: Ticket,
+    /// The first attempt sent after that which another route has answered.
+    others_work: Option<Ticket>,
+    /// The failures of attempts that were sent after that one in turn.
     failures: u32,
-    /// Another route has answered an attempt that was sent after the first failure.
-    others_work: bool,
     answers_since_failure: u32,
 }
 
 impl Route {
     fn is_broken(&self) -> bool {
-        self.others_work && self.failures >= BROKEN_AFTER
+        self.failures >= BROKEN_AFTER
     }
 }
 
@@ -38,13 +39,18 @@ impl FailingRoutes {
                 id,
                 first_failure: ticket,
                 failures: 0,
-                others_work: false,
+                others_work: None,
                 answers_since_failure: 0,
             },
             |index| self.0.remove(index),
         );
         let was_broken = route.is_broken();
-        (route.failures, route.answers_since_failure) = (route.failures.saturating_add(1), 0);
+        (route.failures, route.answers_since_failure) = (
+            route
+                .failures
+                .saturating_add(route.others_work.is_some_and(|other| ticket > other).into()),
+            0,
+        );
         if self.0.len() == MAX_ROUTES {
             self.0.remove(0);
         }
@@ -56,7 +62,7 @@ impl FailingRoutes {
         self.0.retain_mut(|route| {
             // An answer to an earlier attempt says nothing of the time since.
             let is_news = ticket > route.first_failure;
-            route.others_work |= is_news;
+            route.others_work = route.others_work.or(is_news.then_some(ticket));
             route.answers_since_failure += 1;
             !(is_news && route.id == id) && route.answers_since_failure < FORGOTTEN_AFTER
         });
@@ -64,7 +70,11 @@ impl FailingRoutes {
 
     /// Whether an open circuit has no evidence against this route.
     pub(super) fn spares(&self, id: u64) -> bool {
-        let in_outage = self.0.iter().filter(|route| !route.others_work).count();
+        let in_outage = self
+            .0
+            .iter()
+            .filter(|route| route.others_work.is_none())
+            .count();
         (1..=FEW).contains(&in_outage) && self.0.iter().all(|route| route.id != id)
     }
 

@@ -46,6 +46,9 @@ pub(super) struct Search {
     unloaded: Option<f64>,
     /// During a descent, the limit and the latency at the step before.
     descending_from: Option<(f64, f64)>,
+    /// The share of overload answers that cutting the limit does not remove.
+    background: f64,
+    was_cut: bool,
     rounds_at_limit: u32,
     round_number: u64,
     round: Round,
@@ -59,6 +62,8 @@ impl Search {
             max,
             unloaded: None,
             descending_from: None,
+            background: 0.0,
+            was_cut: false,
             // The first latency seen may already include a queue, so check it soon.
             rounds_at_limit: ROUNDS_BETWEEN_DESCENTS - 4,
             round_number: 0,
@@ -126,9 +131,17 @@ impl Search {
     fn next_limit(&mut self) -> f64 {
         let (round, used) = (&self.round, self.used());
         let overloaded = f64::from(round.overloaded) / f64::from(round.answered + round.overloaded);
-        if overloaded > TOLERATED_OVERLOAD {
-            self.descending_from = None;
-            return used * (1.0 - overloaded).max(0.5);
+        let samples = f64::from(round.answered + round.overloaded);
+        // A cut ends a real overload, so what is left after one does not depend on the limit.
+        if std::mem::take(&mut self.was_cut) && overloaded < 0.5 {
+            self.background += (overloaded - self.background) / 2.0;
+        } else if overloaded < self.background {
+            self.background += (overloaded - self.background) / 16.0;
+        }
+        let chance = self.background + 3.0 * (self.background / samples).sqrt();
+        if overloaded > TOLERATED_OVERLOAD + chance || round.answered == 0 {
+            (self.descending_from, self.was_cut) = (None, overloaded < 0.5);
+            return used * (1.0 - overloaded + self.background).clamp(0.5, 1.0);
         }
         let latency = round.seconds / f64::from(round.answered);
         if let Some((limit_before, before)) = self.descending_from.take() {

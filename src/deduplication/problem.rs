@@ -11,8 +11,6 @@ use crate::header::SHOULD_RETRY;
 use crate::policy::DidNotAct;
 
 const RETRY_AFTER_SECONDS: u16 = 1;
-const INVALID_ARGUMENT: u8 = 3;
-const ABORTED: u8 = 10;
 
 pub(super) enum Protocol {
     Http,
@@ -159,11 +157,11 @@ impl Problem {
     fn trailers_only(&self, content_type: HeaderValue) -> Response<Body> {
         let (status, code, detail) = self.describe();
         let status = match status {
-            StatusCode::CONFLICT => ABORTED,
+            StatusCode::CONFLICT => grpc::ABORTED,
             StatusCode::PAYLOAD_TOO_LARGE => grpc::RESOURCE_EXHAUSTED,
             StatusCode::INTERNAL_SERVER_ERROR => grpc::UNKNOWN,
             StatusCode::SERVICE_UNAVAILABLE => grpc::UNAVAILABLE,
-            _ => INVALID_ARGUMENT,
+            _ => grpc::INVALID_ARGUMENT,
         };
         // A negative pushback says not to try again.
         let pushback = match self.is_passing() {

@@ -54,6 +54,8 @@ pub(crate) enum FailureScope {
     Route,
     /// It is part of an outage that opened the circuit.
     Outage,
+    /// That outage has gone on for so long that calls are being refused at once.
+    LongOutage,
 }
 
 /// What one poll of the inner future reached.

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::advertised::Quota;
 use super::fleet::Name;
 use super::lane::Lane;
-use super::pacer::{Answer, Pacer, Reply};
+use super::pacer::{Answer, Pacer, Pause, Reply};
 use super::scope::{Route, Scope};
 use crate::pipeline::Call;
 use crate::state::{Evictable, Summarize, Summarized};
@@ -124,7 +124,7 @@ impl Account {
         let accepted = feedback.reply == Reply::Accepted;
         let mut slot = self.scope.lock();
         let scope = slot.get_or_insert_default();
-        let lane = scope.assign(call, feedback, now, &|| self.new_lane());
+        let lane = scope.assign(call, ticket.sequence, feedback, now, &|| self.new_lane());
         let ruling = lane.map_or_else(Ruling::default, |lane| {
             let numbered_here = ticket
                 .lane
@@ -138,13 +138,13 @@ impl Account {
     }
 
     /// Obeys a delay that is known to be for one of GitHub's resources, or else for every route.
-    pub(super) fn pause(&self, route: Option<Route>, delay: Duration) {
+    pub(super) fn pause(&self, route: Option<Route>, pause: Pause) {
         let mut slot = self.scope.lock();
         for lane in slot
             .get_or_insert_default()
             .widen(route, &|| self.new_lane())
         {
-            lane.pause(delay);
+            lane.pause(pause);
         }
     }
 

@@ -18,6 +18,9 @@ const CATCH_UP_ABOVE: f64 = 10.0;
 /// Seconds of rounding that are forgiven, so that a waiter woken on time is not told to wait again.
 pub(super) const EPSILON: f64 = 1e-9;
 
+/// At least this share of an estimate is charged up front, which bounds the debt if it proves right.
+const LEAST_SHARE: f64 = 0.05;
+
 /// What one attempt takes from the buckets.
 #[derive(Clone, Debug)]
 pub(super) struct Charge {
@@ -51,6 +54,11 @@ struct Bucket {
     at: Instant,
     /// The costs of those waiting.
     queued: f64,
+    /// The share of an estimate that calls have turned out to use, and so are charged up front.
+    used_share: f64,
+    /// The estimates that have been paid and not yet settled.
+    unsettled: f64,
+    has_settled: bool,
 }
 
 impl Bucket {
@@ -66,6 +74,9 @@ impl Bucket {
             tokens: burst,
             at: now,
             queued: 0.0,
+            used_share: 1.0,
+            unsettled: 0.0,
+            has_settled: false,
         }
     }
 
@@ -95,12 +106,19 @@ impl Bucket {
     /// Seconds until `cost` can be paid after `ahead` has been.
     #[inline]
     fn wait(&self, level: f64, cost: f64, ahead: f64) -> f64 {
-        let missing = ahead + cost.min(self.burst) - level;
+        let missing = ahead * self.used_share + (cost * self.used_share).min(self.burst) - level;
         match cost {
             _ if cost > self.largest => f64::INFINITY,
             _ if cost == 0.0 || missing <= EPSILON * self.per_second => 0.0,
             _ => missing / self.per_second,
         }
+    }
+
+    fn take_extra(&mut self, extra: f64, now: Instant) {
+        self.set_level(
+            (self.level(now) - extra.min(self.largest)).min(self.burst),
+            now,
+        );
     }
 
     #[inline]
@@ -126,6 +144,7 @@ impl Buckets {
             let same_unit = old.0.iter().filter(|old| old.counts(new.unit.as_deref()));
             if let Some(old) = same_unit.min_by_key(|old| old.period.abs_diff(new.period)) {
                 (new.tokens, new.queued) = (old.level(now).min(new.burst), old.queued);
+                (new.used_share, new.unsettled) = (old.used_share, old.unsettled);
             }
         }
     }
@@ -136,13 +155,35 @@ impl Buckets {
             .all(|bucket| bucket.level(now) >= bucket.burst)
     }
 
+    /// Replaces an estimate that was paid with what was really used.
+    ///
+    /// A refund alone would come too late to help, since a bucket holds no more than its burst.
+    pub(super) fn settle(&mut self, unit: &str, estimate: f64, actual: f64, now: Instant) {
+        for bucket in self.0.iter_mut().filter(|bucket| bucket.counts(Some(unit))) {
+            let before = bucket.used_share;
+            let share = if estimate > 0.0 {
+                (actual / estimate).min(1.0)
+            } else {
+                before
+            };
+            // The first correction is believed, and after it the average of about eight.
+            bucket.used_share = if std::mem::replace(&mut bucket.has_settled, true) {
+                before + (share - before) / 8.0
+            } else {
+                share
+            };
+            bucket.used_share = bucket.used_share.max(LEAST_SHARE);
+            bucket.unsettled = (bucket.unsettled - estimate).max(0.0);
+            let extra =
+                actual - estimate * before + bucket.unsettled * (bucket.used_share - before);
+            bucket.take_extra(extra, now);
+        }
+    }
+
     /// Takes `extra` more of a unit, or gives it back if negative.
     pub(super) fn adjust(&mut self, unit: &str, extra: f64, now: Instant) {
         for bucket in self.0.iter_mut().filter(|bucket| bucket.counts(Some(unit))) {
-            bucket.set_level(
-                (bucket.level(now) - extra.min(bucket.largest)).min(bucket.burst),
-                now,
-            );
+            bucket.take_extra(extra, now);
         }
     }
 }
@@ -163,7 +204,11 @@ impl Meter for Buckets {
             return Err(clock::seconds(wait));
         }
         for bucket in &mut self.0 {
-            bucket.tokens -= bucket.cost(charge);
+            let cost = bucket.cost(charge);
+            bucket.tokens -= cost * bucket.used_share;
+            if bucket.unit.is_some() {
+                bucket.unsettled += cost;
+            }
         }
         Ok(())
     }

@@ -22,6 +22,18 @@ pub struct Cost {
 struct Payment {
     line: Arc<Line<Supply>>,
     charge: Charge,
+    /// The units that have not been corrected.
+    estimated: Charge,
+}
+
+/// An estimate that is never corrected stands.
+impl Drop for Payment {
+    fn drop(&mut self) {
+        for (unit, amount) in &self.estimated.units {
+            let amount = *amount as f64;
+            (self.line).update(|supply| supply.settle(unit, amount, amount, Instant::now()));
+        }
+    }
 }
 
 impl Cost {
@@ -48,12 +60,26 @@ impl Cost {
     }
 
     /// Replaces what the last attempt paid in `unit` with what it really used. The difference is
-    /// given back to the limit, or taken from it up to one period's worth.
+    /// given back to the limit, or taken from it up to one period's worth. Where estimates prove
+    /// high, later calls pay only the usual share of theirs until they are corrected or dropped.
     pub fn correct(&self, unit: &str, actual: u64) {
         let unit = unit.trim();
-        for Payment { line, charge } in self.paid.lock().iter_mut() {
-            let extra = actual as f64 - charge.in_unit(Some(unit)) as f64;
-            line.update(|supply| supply.adjust(unit, extra, Instant::now()));
+        for Payment {
+            line,
+            charge,
+            estimated,
+        } in self.paid.lock().iter_mut()
+        {
+            let (paid, now) = (charge.in_unit(Some(unit)) as f64, Instant::now());
+            let units = &mut estimated.units;
+            let is_first = units
+                .extract_if(.., |(name, _)| name.eq_ignore_ascii_case(unit))
+                .count()
+                > 0;
+            line.update(|supply| match is_first {
+                true => supply.settle(unit, paid, actual as f64, now),
+                false => supply.adjust(unit, actual as f64 - paid, now),
+            });
             set(charge, unit, actual);
         }
     }
@@ -64,6 +90,7 @@ impl Cost {
         paid.push(Payment {
             line: line.clone(),
             charge: self.charge.clone(),
+            estimated: self.charge.clone(),
         });
     }
 }

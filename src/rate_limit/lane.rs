@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::pacer::Pacer;
+use super::pacer::{Pacer, Pause};
 use crate::state::Line;
 
 pub(super) struct Lane {
@@ -34,9 +33,9 @@ impl Lane {
         self.sent.load(Relaxed).saturating_sub(sequence + 1)
     }
 
-    pub(super) fn pause(&self, delay: Duration) {
+    pub(super) fn pause(&self, pause: Pause) {
         let latest = self.sent.load(Relaxed).saturating_sub(1);
-        (self.line).update(|pacer| pacer.pause(Instant::now(), delay, latest));
+        (self.line).update(|pacer| pacer.pause(Instant::now(), pause, latest));
     }
 
     pub(super) fn is_idle(&self, now: Instant) -> bool {

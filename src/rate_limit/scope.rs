@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::account::Feedback;
 use super::lane::Lane;
-use super::pacer::Reply;
+use super::pacer::{Pacer, Reply};
 use crate::classify::github;
 use crate::pipeline::Call;
 
@@ -78,6 +78,7 @@ impl Scope {
     pub(super) fn assign(
         &mut self,
         call: &Call<'_>,
+        sequence: u64,
         feedback: &Feedback<'_>,
         now: Instant,
         new_lane: NewLane<'_>,
@@ -104,6 +105,9 @@ impl Scope {
             }
             None if refused || advertises => {
                 let own = (self.named || (advertises && !self.wide)).then(new_lane);
+                if let Some(shared) = self.shared.as_ref().filter(|_| own.is_none()) {
+                    shared.line.update(Pacer::route_joined);
+                }
                 self.routes.push(Entry {
                     route,
                     own,
@@ -112,7 +116,7 @@ impl Scope {
                 self.routes.len() - 1
             }
             None => {
-                self.route_works(None, new_lane);
+                self.route_works(None, sequence, new_lane);
                 return self.lane(route).cloned();
             }
         };
@@ -122,7 +126,7 @@ impl Scope {
             .filter(|_| refused)
             .map(|count| count.saturating_add(1));
         if !refused {
-            self.route_works(Some(index), new_lane);
+            self.route_works(Some(index), sequence, new_lane);
         } else if !self.named {
             self.join_if_spent_together(index, now);
             self.wide |= self
@@ -136,7 +140,7 @@ impl Scope {
         Some(own.unwrap_or_else(|| self.shared.get_or_insert_with(new_lane).clone()))
     }
 
-    fn route_works(&mut self, index: Option<usize>, new_lane: NewLane<'_>) {
+    fn route_works(&mut self, index: Option<usize>, sequence: u64, new_lane: NewLane<'_>) {
         let is_shared = index.map_or(self.wide, |index| self.routes[index].own.is_none());
         let mut others: Vec<_> = self.shared.iter().filter(|_| !is_shared).cloned().collect();
         for entry in self
@@ -150,7 +154,7 @@ impl Scope {
             others.extend(entry.own.clone());
         }
         for lane in others.iter().filter(|_| !self.named) {
-            lane.line.update(|pacer| pacer.other_route_works());
+            lane.line.update(|pacer| pacer.other_route_works(sequence));
         }
     }
 

@@ -30,6 +30,13 @@ impl Supply {
         }
     }
 
+    pub(super) fn settle(&mut self, unit: &str, estimate: f64, actual: f64, now: Instant) {
+        self.buckets.settle(unit, estimate, actual, now);
+        if let Some(member) = &mut self.member {
+            member.adjust(unit, actual - estimate, now);
+        }
+    }
+
     pub(super) fn adjust(&mut self, unit: &str, extra: f64, now: Instant) {
         self.buckets.adjust(unit, extra, now);
         if let Some(member) = &mut self.member {

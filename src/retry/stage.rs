@@ -123,6 +123,10 @@ impl Retrier {
         if !spare.ok_or(StopReason::RetryDisabled)?.body.is_replayable() {
             return Err(StopReason::BodyNotReplayable);
         }
+        let scope = std::mem::take(&mut call.context.failure_scope);
+        if scope == FailureScope::LongOutage {
+            return Err(StopReason::Refused);
+        }
         let failure = Failure {
             server_delay: outcome.verdict.delay,
             grpc: call.asked.grpc,
@@ -138,9 +142,9 @@ impl Retrier {
             .deadline
             .map_or(Duration::MAX, |deadline| deadline - call.now);
         let step = plan.next(&self.rules, &failure, time_left, jitter::draw())?;
-        let affordable = match std::mem::take(&mut call.context.failure_scope) {
+        let affordable = match scope {
             // The open circuit decides whether this retry is sent.
-            FailureScope::Outage => true,
+            FailureScope::Outage | FailureScope::LongOutage => true,
             _ if !step.costs_a_token => true,
             // Half of the budget is kept for the routes that work.
             FailureScope::Route => budget.withdraw(0.5, call.now),

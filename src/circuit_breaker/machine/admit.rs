@@ -12,7 +12,7 @@ use crate::clock;
 const HEAD_START: Duration = Duration::from_millis(5);
 
 /// The share of a server's calls that wait at all in a long outage.
-const WAITING_SHARE: f64 = 0.375;
+const WAITING_SHARE: f64 = 0.4;
 
 /// An attempt that asks to pass.
 #[derive(Clone, Copy, Debug, Default)]
@@ -57,6 +57,10 @@ impl Machine {
         issue: impl FnOnce() -> Ticket,
     ) -> Result<Ticket, Denied> {
         self.advance(now);
+        // A call that has waited this long must not then wait for a slow failure of its own.
+        let only_listens = self.is_refusing(now)
+            && self.failure_time.if_slow().is_some()
+            && !attempt.waited.is_zero();
         let wait_until = self.wait_until(attempt, now).filter(|_| attempt.can_wait);
         let deny = |retry_after, next_change: Instant| Denied {
             retry_after: Some(retry_after),
@@ -96,6 +100,9 @@ impl Machine {
                     let passes = running.iter().filter_map(|probe| probe.passes_at);
                     let retry_after = (*free - now).min(self.rules.open_period.0);
                     return Err(deny(retry_after, passes.fold(*free, Instant::min)));
+                }
+                if only_listens {
+                    return Err(deny(outage.period, now + outage.period));
                 }
                 // A retry may be failing because of what it asks for.
                 let turn = match attempt.arrival {

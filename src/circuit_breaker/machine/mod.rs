@@ -215,9 +215,16 @@ impl Machine {
         }
         match () {
             _ if broken_route => FailureScope::Route,
+            _ if self.is_refusing(now) => FailureScope::LongOutage,
             _ if outdated || self.outage.is_some() => FailureScope::Outage,
             _ => FailureScope::Call,
         }
+    }
+
+    fn is_refusing(&self, now: Instant) -> bool {
+        self.outage.as_ref().is_some_and(|outage| {
+            now >= outage.short_until(self.failure_time) && outage.callers.are_independent()
+        })
     }
 
     fn record_current(&mut self, ticket: Ticket, sample: &Sample, now: Instant) {

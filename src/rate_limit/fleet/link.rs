@@ -70,7 +70,7 @@ impl Reporter {
     pub(super) fn of(call: &Call<'_>) -> Self {
         Self {
             observer: call.observer.clone(),
-            dependency: call.dependency.clone(),
+            dependency: call.dependency.without_request(),
         }
     }
 

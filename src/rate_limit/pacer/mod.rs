@@ -37,6 +37,10 @@ pub(super) const LONGEST_PAUSE: f64 = 120.0;
 const MAX_QUOTAS: usize = 8;
 /// A server that throttles with 503 and accepts nothing for this long is down.
 const SILENCE: f64 = 3.0;
+/// The first trial of a pause that another process was told of comes after this long.
+const SECOND_HAND: f64 = 10.0;
+/// How many calls go unpaced the first time that pacing has not helped.
+const FUTILE_FOR: u64 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Reply {
@@ -44,6 +48,13 @@ pub(super) enum Reply {
     Throttled,
     /// A 503, which may be an outage or a limiter.
     Unavailable,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Pause {
+    pub(super) delay: Duration,
+    /// The provider says that such a delay is for every call, so no trial is made.
+    pub(super) certain: bool,
 }
 
 /// What came back for one attempt. Times are on the [pacer's clock](Pacer::clock).
@@ -84,7 +95,11 @@ pub(super) struct Pacer {
     unavailable: Unavailable,
     /// Slowing down did not help, so scattered refusals start no pace before this call.
     futile_until: u64,
+    futile_for: u64,
     last_accepted: Option<f64>,
+    /// The first call to be refused, and whether a later one has been accepted.
+    refused_since: Option<u64>,
+    has_resumed: bool,
     last_throttled: Option<f64>,
     last_advertised: Option<f64>,
     /// Calls on other routes have been accepted, so the credential as such is not throttled.
@@ -104,7 +119,10 @@ impl Pacer {
             refusals: Refusals::default(),
             unavailable: Unavailable::default(),
             futile_until: 0,
+            futile_for: 0,
             last_accepted: None,
+            refused_since: None,
+            has_resumed: false,
             last_throttled: None,
             last_advertised: None,
             others_work: false,
@@ -134,30 +152,45 @@ impl Pacer {
         fits
     }
 
-    /// Obeys a delay that is known to be for every call.
-    pub(super) fn pause(&mut self, now: Instant, delay: Duration, sent: u64) {
+    /// Obeys a delay that was named elsewhere. `sent` is the latest call.
+    pub(super) fn pause(&mut self, now: Instant, pause: Pause, sent: u64) {
         let now = self.clock(now);
         (self.last_throttled, self.others_work) = (Some(now), false);
         let hold = self.hold.get_or_insert(Hold::new(now, sent));
         hold.after = sent;
-        hold.pause(now, delay.as_secs_f64(), LONGEST_PAUSE);
+        hold.pause(
+            now,
+            pause.delay.as_secs_f64(),
+            if pause.certain {
+                LONGEST_PAUSE
+            } else {
+                SECOND_HAND
+            },
+        );
     }
 
-    /// Notes that a call on some other route was accepted.
-    pub(super) fn other_route_works(&mut self) {
-        self.others_work = true;
-        if self.last_accepted.is_none() {
-            // A route that is refused whatever its rate gains nothing from waiting in line.
+    /// Notes that a call on some other route was accepted, which matters if it was sent later.
+    pub(super) fn other_route_works(&mut self, sequence: u64) {
+        self.others_work |= self.refused_since.is_some_and(|first| sequence > first);
+        if self.is_always_refused() {
             (self.hold, self.pace) = (None, None);
         }
     }
 
+    /// Notes that one more route has been refused, which may be the one that worked.
+    pub(super) fn route_joined(&mut self) {
+        self.others_work = false;
+    }
+
+    /// Such a route gains nothing from waiting in line, and would tie up a batch's workers there.
+    fn is_always_refused(&self) -> bool {
+        self.others_work && !self.has_resumed
+    }
+
     /// Whether the server is letting these calls through, so that a throttled one will get its turn.
     pub(super) fn is_accepting(&self, now: f64) -> bool {
-        match self.last_accepted {
-            Some(at) => now - at <= LONGEST_PAUSE,
-            None => self.worked_before && !self.others_work,
-        }
+        let lately = self.last_accepted.map(|at| now - at <= LONGEST_PAUSE);
+        lately.unwrap_or(self.worked_before) && !self.is_always_refused()
     }
 
     /// Whether calls are being held, with nothing to suggest that it is for some routes alone.
@@ -205,6 +238,9 @@ impl Pacer {
             }
         } else if answer.reply == Reply::Accepted {
             self.last_accepted = Some(now);
+            self.has_resumed |= self
+                .refused_since
+                .is_some_and(|first| answer.sequence > first);
             self.refusals.record(answer, false);
             self.unavailable.accepted(answer.sequence);
             self.hold.take_if(|hold| answer.sequence > hold.after);
@@ -216,7 +252,7 @@ impl Pacer {
     fn is_throttling_with_503(&mut self, answer: &Answer) -> bool {
         let was_throttling = self.unavailable.is_throttling();
         if !(was_throttling && self.pace.is_some()) {
-            self.unavailable.refused(answer.sequence);
+            self.unavailable.refused(answer.sequence, answer.retries);
         }
         let alive = self
             .last_accepted
@@ -229,7 +265,8 @@ impl Pacer {
 
     fn refused(&mut self, answer: &Answer) {
         self.refusals.record(answer, true);
-        if self.others_work && self.last_accepted.is_none() {
+        self.refused_since.get_or_insert(answer.sequence);
+        if self.is_always_refused() {
             return;
         }
         // The server's word counts for a pause, and makes a pace less urgent.
@@ -237,16 +274,29 @@ impl Pacer {
         let shared = self.refusals.are_shared(-named);
         let heavy = answer.sequence >= self.futile_until
             && (self.refusals.are_heavy() || self.unavailable.is_throttling());
+        let doubted = !shared && !heavy && self.refusals.run() == 1;
+        self.pace
+            .take_if(|pace| doubted && pace.started_after(answer));
         match &mut self.pace {
-            Some(pace) => pace.refused(answer, self.refusals.run() > 1),
+            // A call that is refused over and over, between others that are not, has its own limit.
+            Some(_) if doubted && answer.retries > 1 => {}
+            Some(pace) => pace.refused(&Answer {
+                delay: answer.delay.filter(|_| self.refusals.run() > 1),
+                ..*answer
+            }),
             None if heavy || self.refusals.are_shared(named) => {
                 self.pace = Some(Pace::new(answer, self.refusals.run()))
             }
             None => {}
         }
-        if self.pace.take_if(|pace| pace.is_futile()).is_some() {
+        if self
+            .pace
+            .take_if(|pace| pace.is_futile(answer.reply == Reply::Unavailable))
+            .is_some()
+        {
             // Each time that it is tried in vain, it is left for longer.
-            self.futile_until = answer.sequence.saturating_mul(2).saturating_add(256);
+            self.futile_for = self.futile_for.saturating_mul(2).max(FUTILE_FOR);
+            self.futile_until = answer.sequence.saturating_add(self.futile_for);
             self.unavailable = Unavailable::default();
         }
         let spent = self.pace.as_ref().is_some_and(Pace::is_spent) && self.refusals.run() > 1;
@@ -273,7 +323,7 @@ impl Pacer {
         let advertised = self.allowances.iter().map(|a| a.wait(now, queued));
         advertised
             .chain(self.hold.as_ref().map(|hold| hold.wait(now)))
-            .chain(self.pace.as_ref().map(|pace| pace.wait(now, queued)))
+            .chain(self.pace.as_ref().map(|pace| pace.wait(now)))
             .fold(0.0, f64::max)
     }
 
@@ -309,7 +359,7 @@ impl Meter for Pacer {
         if wait > 0.0 {
             self.pace
                 .iter_mut()
-                .for_each(|pace| pace.delayed(now + wait));
+                .for_each(|pace| pace.needed_until(now + wait));
             return Err(duration(wait));
         }
         self.hold.iter_mut().for_each(|hold| hold.spend(now));

@@ -4,42 +4,53 @@
 //! ever faster, until the quota is spent. The quota was spent when the round began too, so the
 //! calls accepted in between are a rate that the server can keep up. The next round starts there.
 
-use super::Answer;
+use super::{Answer, LONGEST_PAUSE};
 
-/// A round should last this many calls for each refusal that ends it, and this many seconds.
-const ROUND: (f64, f64) = (33.0, 3.0);
+/// A round should last this many calls for each refusal that ends it.
+const ROUND_CALLS: f64 = 33.0;
+/// And this many seconds, or the second figure where it ends in a pause that the server names.
+const ROUND_SECONDS: (f64, f64) = (3.0, 8.0);
 /// A measured rate grows by `SLOPE + CURVE * age⁴` in that much of a round.
 const SLOPE: f64 = 0.08;
 const CURVE: f64 = 0.013;
 /// A rate that is only a guess gains this many calls a second with each call.
 const SLOW_START: f64 = 2.0;
+/// A round counts as if it had run at no less than this share of its final rate. It is CUBIC's β.
+const BETA: f64 = 0.7;
 /// The weight of the earlier rounds in the average, since one short round can mislead.
 const CARRY_OVER: f64 = 0.25;
 /// Timers tick once a millisecond, and late, so calls closer than this may go together.
 const CATCH_UP: f64 = 0.004;
 /// Refusals that end this many rounds in a row early do not depend on the rate.
-const FUTILE_AFTER: u32 = 4;
+const FUTILE_AFTER: u32 = 8;
 
 #[derive(Debug)]
 pub(super) struct Pace {
     per_second: f64,
     next: f64,
-    /// The rate at which the round began.
-    base: f64,
     /// The rate grows as a guess does while it is below this.
     slow_start_to: f64,
+    /// The rate at which the round began, or at which calls went before the first.
+    base: f64,
+    /// A little under the rate that spent the quota, or an empty bucket would refuse again at once.
+    ceiling: f64,
     age: f64,
-    /// Calls sent and not refused, and the time allotted to them, up to the latest refusal...
-    measured: Span,
-    /// ...and since then.
-    since: Span,
-    /// When the quota was last known to be spent, if no call has been accepted since.
-    spent_at: Option<f64>,
-    newest_refused: u64,
+    round_seconds: f64,
+    /// The calls accepted in the rounds so far, and in this one up to its latest refusal.
+    earlier: Span,
+    round: Span,
+    /// The latest call to be refused, and until when it showed the quota to be spent.
+    refused: (u64, f64),
+    /// The time since then that no call wanted, which says nothing about the quota. `None` until
+    /// a call has been sent.
+    idle: Option<f64>,
+    /// Between two rounds, the first call to be sent at the new rate.
+    resumes_with: Option<u64>,
     /// Refusals in this round, less a little for each call that was accepted.
     strikes: f64,
-    short_rounds: u32,
-    last_delayed: f64,
+    /// How many rounds in a row have ended early, and the rate at which the second began.
+    early_rounds: (u32, f64),
+    last_needed: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -51,72 +62,81 @@ struct Span {
 impl Pace {
     /// Starts with the quota spent by `answer`, after `run` refusals in a row.
     pub(super) fn new(answer: &Answer, run: u32) -> Self {
-        // Earlier calls were not timed. Their average may take in long silences, so count at most
-        // the last second's worth of it, or else the calls that were under way.
+        // Earlier calls were not timed. Their average may take in long silences, so count a
+        // second's worth of it, or else the calls that were under way.
         let earlier = answer.sequence.saturating_add(1).saturating_sub(run.into()) as f64;
         let under_way = answer.sent_since as f64 + f64::from(run);
         let calls = (earlier / answer.sent.max(1.0)).max(under_way).min(earlier);
         let mut pace = Self {
             per_second: 1.0,
             next: answer.answered,
-            base: f64::INFINITY,
             slow_start_to: f64::INFINITY,
+            base: calls,
+            ceiling: f64::INFINITY,
             age: 0.0,
-            measured: Span {
+            round_seconds: ROUND_SECONDS.0,
+            earlier: Span {
                 calls,
                 seconds: 1.0,
             },
-            since: Span::default(),
-            spent_at: Some(answer.sent),
-            newest_refused: answer.sequence,
+            round: Span::default(),
+            refused: (answer.sequence, answer.sent),
+            idle: None,
+            resumes_with: Some(answer.next_sequence()),
             strikes: 0.0,
-            short_rounds: 0,
-            last_delayed: answer.answered,
+            early_rounds: (0, 0.0),
+            last_needed: answer.answered,
         };
         pace.measure(answer);
         pace
     }
 
+    /// Whether this call was sent before any call was paced.
+    pub(super) fn started_after(&self, answer: &Answer) -> bool {
+        self.ceiling.is_infinite()
+            && self
+                .resumes_with
+                .is_some_and(|first| answer.sequence < first)
+    }
+
     pub(super) fn is_spent(&self) -> bool {
-        self.spent_at.is_some()
+        self.resumes_with.is_some()
     }
 
-    pub(super) fn is_futile(&self) -> bool {
-        self.short_rounds >= FUTILE_AFTER
+    /// `in_doubt` says that the refusals may not be throttling at all, so less will do.
+    pub(super) fn is_futile(&self, in_doubt: bool) -> bool {
+        let (rounds, rate_before) = self.early_rounds;
+        let has_fallen = self.per_second < rate_before / 2.0;
+        // Each of the two halves the evidence that is needed.
+        rounds << (u32::from(has_fallen) + u32::from(in_doubt)) > FUTILE_AFTER
     }
 
-    /// Whether it has held no call back for long enough that it is not needed.
+    /// Whether it has held no call back for longer than its rounds take.
     pub(super) fn is_unneeded(&self, now: f64) -> bool {
-        now - self.last_delayed.max(self.next)
-            > ROUND.1 + self.measured.seconds.min(super::LONGEST_PAUSE)
+        let memory = (self.round_seconds + self.earlier.seconds).min(LONGEST_PAUSE);
+        now - self.last_needed > memory
     }
 
-    pub(super) fn wait(&self, now: f64, queued: f64) -> f64 {
-        // The rate may well grow while a queue drains, and a guess is no ground for a refusal.
-        let queue = if self.per_second < self.slow_start_to {
-            0.0
-        } else {
-            queued / (2.0 * self.per_second)
-        };
-        self.next + queue - now
+    pub(super) fn wait(&self, now: f64) -> f64 {
+        self.next - now
     }
 
-    pub(super) fn delayed(&mut self, now: f64) {
-        self.last_delayed = now;
+    pub(super) fn needed_until(&mut self, time: f64) {
+        self.last_needed = time;
     }
 
     pub(super) fn spend(&mut self, now: f64) {
-        let gap = 1.0 / self.per_second;
+        let (gap, late) = (1.0 / self.per_second, now - self.next);
         self.next = self.next.max(now - (CATCH_UP - gap).max(0.0)) + gap;
-        self.since.calls += 1.0;
-        self.since.seconds += gap;
-        // The first calls of a round are trials, which may yet be refused.
-        if self.since.calls <= 1.0 {
+        // The first call after a refusal waited for the quota, and may yet be refused too.
+        let Some(idle) = &mut self.idle else {
+            self.idle = Some(0.0);
             return;
-        }
-        let mut share = (SLOW_START / self.per_second).min(1.0);
+        };
+        *idle += (late - CATCH_UP).max(0.0);
+        let mut share = (SLOW_START / self.per_second).min(1.0 - BETA);
         if self.per_second >= self.slow_start_to {
-            let calls = (ROUND.0 * self.proof()).max(ROUND.1 * self.per_second);
+            let calls = (ROUND_CALLS * self.proof()).max(self.round_seconds * self.per_second);
             self.age += 1.0 / calls;
             share = share.min((SLOPE + CURVE * self.age.powi(4)) / calls);
         }
@@ -129,20 +149,33 @@ impl Pace {
         1.0 + 0.4 * self.per_second.max(1.0).log2()
     }
 
-    /// `holds` says that the delay which the refusal names will be kept by every call.
-    pub(super) fn refused(&mut self, answer: &Answer, holds: bool) {
-        let answer = &Answer {
-            delay: answer.delay.filter(|_| holds),
-            ..*answer
-        };
-        let accepted_between = answer.sequence.saturating_sub(self.newest_refused + 1);
-        self.newest_refused = self.newest_refused.max(answer.sequence);
-        self.since.calls = (self.since.calls - 1.0).max(0.0);
-        if accepted_between > 0 && self.spent_at.take().is_some() {
-            self.strikes = 0.0;
+    /// The answer has a delay only if every call is going to keep it.
+    pub(super) fn refused(&mut self, answer: &Answer) {
+        let (previous, since) = self.refused;
+        // Calls in between count as accepted until they are refused too.
+        let accepted = answer
+            .sequence
+            .checked_sub(previous)
+            .map_or(-1.0, |by| by as f64 - 1.0);
+        let idle = self.idle.filter(|_| accepted > 0.0).unwrap_or(0.0);
+        let seconds = (answer.sent - since - idle).max(0.0);
+        self.refused = (previous.max(answer.sequence), since.max(answer.sent));
+        self.idle = self.idle.map(|_| 0.0);
+        self.resumes_with
+            .take_if(|first| answer.sequence > *first && accepted > 0.0);
+        // A refusal that outlasts the cut is a sign of a real quota, so that round does not count.
+        if self.resumes_with == Some(answer.sequence) {
+            self.early_rounds.0 = self.early_rounds.0.saturating_sub(1);
         }
-        if self.spent_at.is_none() {
-            self.strikes = (self.strikes - accepted_between as f64 / ROUND.0).max(0.0) + 1.0;
+        let span = if self.is_spent() {
+            &mut self.earlier
+        } else {
+            &mut self.round
+        };
+        span.calls = (span.calls + accepted).max(0.0);
+        span.seconds += seconds;
+        if !self.is_spent() {
+            self.strikes = (self.strikes - accepted / ROUND_CALLS).max(0.0) + 1.0;
             if self.strikes < self.proof().floor() {
                 return;
             }
@@ -152,38 +185,47 @@ impl Pace {
     }
 
     fn end_round(&mut self, answer: &Answer) {
-        let in_flight = (answer.sent_since as f64).min(self.since.calls);
-        let calls = self.since.calls - in_flight;
-        let seconds = (self.since.seconds - in_flight / self.per_second).max(0.0);
+        let Span { calls, seconds } = std::mem::take(&mut self.round);
         let early =
-            calls < ROUND.0 / 3.0 || (self.age < 0.5 && self.per_second >= self.slow_start_to);
-        self.short_rounds = if early { self.short_rounds + 1 } else { 0 };
-        self.measured = Span {
-            calls: self.measured.calls * CARRY_OVER + calls,
-            seconds: self.measured.seconds * CARRY_OVER + seconds,
+            calls < ROUND_CALLS / 3.0 || (self.age < 0.5 && self.per_second >= self.slow_start_to);
+        self.early_rounds = match self.early_rounds {
+            _ if !early => (0, 0.0),
+            // The first may have begun at any rate, and the second begins at one that was measured.
+            (rounds @ (0 | 1), _) => (rounds + 1, self.base),
+            (rounds, rate_before) => (rounds + 1, rate_before),
         };
+        // The final rate of a few calls may be far above the quota, so it counts for less.
+        let least = if early { 0.6 * seconds } else { 0.0 };
+        let seconds = seconds.min(calls / (BETA * self.per_second)).max(least);
+        self.earlier = Span {
+            calls: self.earlier.calls * CARRY_OVER + calls,
+            seconds: self.earlier.seconds * CARRY_OVER + seconds,
+        };
+        self.ceiling = (1.0 - SLOPE) * self.per_second;
         // A cut to less than half may be a mistake, so the rate hurries back that far.
-        self.slow_start_to = if self.base.is_finite() {
-            self.base / 2.0
-        } else {
-            0.0
-        };
-        (self.spent_at, self.age) = (Some(answer.sent), 0.0);
+        self.slow_start_to = self.base / 2.0;
+        (self.resumes_with, self.age, self.strikes) = (Some(answer.next_sequence()), 0.0, 0.0);
     }
 
     /// Sets the rate from the calls accepted until the time for which the quota is now spent.
     fn measure(&mut self, answer: &Answer) {
-        let until = answer.sent + answer.delay.unwrap_or(0.0).min(super::LONGEST_PAUSE);
-        let spent_at = self.spent_at.get_or_insert(until);
-        self.measured.seconds += (until - *spent_at).max(0.0);
-        *spent_at = spent_at.max(until);
-        let average = (self.measured.calls - 0.5).max(0.5) / self.measured.seconds;
-        self.per_second = average.max(self.slow_start_to.min(1.0));
+        if let Some(delay) = answer.delay {
+            // It is rounded up, by half a second on average.
+            let until = answer.sent + (delay - 0.5).clamp(0.0, LONGEST_PAUSE);
+            self.earlier.seconds += (until - self.refused.1).max(0.0);
+            self.refused.1 = self.refused.1.max(until);
+            self.round_seconds = ROUND_SECONDS.1;
+        }
+        // A round that straddles the edge of a window gets part of a call more than the quota gives.
+        let average = (self.earlier.calls - 0.3).max(0.5) / self.earlier.seconds;
+        self.per_second = average
+            .min(self.ceiling)
+            .max(self.slow_start_to.min(1.0))
+            .max(1.0 / LONGEST_PAUSE);
         if self.slow_start_to.is_finite() {
             self.base = self.per_second;
         }
-        self.since = Span::default();
-        self.next = answer.sent + 1.0 / self.per_second;
-        self.last_delayed = answer.answered;
+        self.next = answer.answered.max(answer.sent + 1.0 / self.per_second);
+        (self.idle, self.last_needed) = (None, answer.answered);
     }
 }

@@ -43,6 +43,8 @@ impl Refusals {
         let calls = (self.newest.saturating_add(1).min(128) - u64::from(self.run())) as f64;
         // A few refusals may understate how common they are, so two more are assumed.
         let share = match earlier.count_ones() {
+            // A client that is refused from its first calls has no good record to set against it.
+            0 if calls <= 1.0 => return 2,
             0 => USUAL_SHARE,
             seen => f64::from(seen + 2) / (calls + 3.0),
         };
@@ -54,8 +56,9 @@ impl Refusals {
     pub(super) fn are_shared(&self, margin: i32) -> bool {
         let in_run = !u128::MAX.unbounded_shl(self.run());
         let calls = (self.first_attempts & in_run).count_ones();
-        let needed = self.unlikely_run().saturating_add_signed(margin);
-        self.run() >= if calls > 1 { needed } else { needed + 3 }
+        let needed = self.unlikely_run().saturating_add_signed(margin).max(2);
+        let only_call = self.newest == 0 && margin < 0;
+        only_call || self.run() >= if calls > 1 { needed } else { needed + 3 }
     }
 
     /// Whether five in eight of the last 32 were refused, which three strays in ten seldom reach.

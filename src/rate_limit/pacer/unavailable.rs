@@ -10,13 +10,18 @@ const EXCESS: (i64, i64) = (12, 64);
 pub(super) struct Unavailable {
     excess: i64,
     newest_refused: u64,
+    newest_first_attempt: u64,
     /// The call at which the excess was reached, and an accepted call that was sent after it.
     reached_at: Option<u64>,
     accepted: Option<u64>,
 }
 
 impl Unavailable {
-    pub(super) fn refused(&mut self, sequence: u64) {
+    pub(super) fn refused(&mut self, sequence: u64, retries: u32) {
+        // A retry may be failing because of what it asks for.
+        if retries == 0 {
+            self.newest_first_attempt = self.newest_first_attempt.max(sequence);
+        }
         // Calls in between count as accepted until they are refused too.
         let change = match sequence.checked_sub(self.newest_refused) {
             Some(newer_by) => 2 - newer_by.min(EXCESS.1 as u64) as i64,
@@ -42,7 +47,7 @@ impl Unavailable {
 
     pub(super) fn is_throttling(&self) -> bool {
         self.accepted
-            .is_some_and(|accepted| accepted < self.newest_refused)
+            .is_some_and(|accepted| accepted < self.newest_first_attempt)
     }
 
     pub(super) fn is_blank(&self) -> bool {

@@ -14,6 +14,7 @@ use crate::pipeline::Call;
 use crate::rate_limit::account::Account;
 use crate::rate_limit::caller::credential_name;
 use crate::rate_limit::fleet::{Name, Subject};
+use crate::rate_limit::pacer::Pause;
 use crate::rate_limit::scope::Route;
 
 impl LastCheck {
@@ -65,7 +66,13 @@ impl LastCheck {
             name: Name::of(quota),
             pause: Box::new(move |delay| {
                 accounts.any_paced.store(true, Ordering::Relaxed);
-                account.pause(Some(Route::Resource(quota.1)), delay);
+                account.pause(
+                    Some(Route::Resource(quota.1)),
+                    Pause {
+                        delay,
+                        certain: false,
+                    },
+                );
             }),
         }
     }

@@ -17,7 +17,7 @@ use super::advertised::Formats;
 use super::caller::credential;
 use super::fleet::Pauses;
 use super::key_by::KeyBy;
-use super::pacer::Reply;
+use super::pacer::{Pause, Reply};
 use crate::classify::{Health, github};
 use crate::clock;
 use crate::dependency::fingerprint;
@@ -207,7 +207,13 @@ impl LastCheck {
             let spent = quotas.iter().any(|quota| quota.remaining == 0);
             let secondary = !spent && github::is_github(response.headers());
             if secondary {
-                account.pause(None, delay);
+                account.pause(
+                    None,
+                    Pause {
+                        delay,
+                        certain: true,
+                    },
+                );
             }
             if secondary
                 || ruling.holds_every_route

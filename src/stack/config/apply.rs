@@ -68,6 +68,7 @@ impl RateLimit {
 fn build(settings: &Settings, lent: Lent) -> Valid<ResilienceLayer> {
     let mut base = match settings.preset {
         None | Some(Preset::Default) => ResilienceLayer::new(),
+        Some(Preset::Proxy) => ResilienceLayer::proxy(),
         Some(Preset::Llm) => ResilienceLayer::llm(),
     };
     match settings.repeatable {

@@ -92,6 +92,7 @@ pub(super) fn breaker(
             OpenFor::Exactly(period) => layer.open_for(period),
             OpenFor::Growing(first, longest) => layer.open_for_growing(first, longest),
         })
+        .given(breaker.max_wait, CircuitBreakerLayer::max_wait)
         .given(&breaker.probes, |layer, probes| layer.probes(probes.0))
         .given(&breaker.probe_timeout, |layer, limit| {
             layer.probe_timeout(limit.0)

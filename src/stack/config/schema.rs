@@ -67,6 +67,7 @@ tables! {
         probes: Positive,
         probe_timeout: Timeout,
         close_after: Positive,
+        max_wait: Duration,
     }
 
     SlowCalls {

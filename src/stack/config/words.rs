@@ -35,6 +35,7 @@ const GRPC_CODES: [&str; 16] = [
 pub(super) enum Preset {
     Default,
     Llm,
+    Proxy,
 }
 
 #[derive(Clone)]
@@ -64,9 +65,10 @@ scalars! {
         "false" | "no" | "off" => Ok(false),
         _ => Err(UNREADABLE),
     };
-    Preset, "\"default\" or \"llm\"", |text| match text.to_lowercase().as_str() {
+    Preset, "\"default\", \"llm\" or \"proxy\"", |text| match text.to_lowercase().as_str() {
         "default" => Ok(Self::Default),
         "llm" => Ok(Self::Llm),
+        "proxy" => Ok(Self::Proxy),
         _ => Err(UNREADABLE),
     };
     Jitter, "\"full\", \"decorrelated\", \"none\" or a share such as \"20%\"", |text| {
