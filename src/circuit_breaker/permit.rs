@@ -18,6 +18,8 @@ pub(super) struct Permit<'a> {
     pub(super) circuit: &'a Circuit,
     pub(super) ticket: Option<Ticket>,
     pub(super) slow_after: Option<Duration>,
+    /// A call that its caller gives up on can count as slow. A server's clients could abuse that.
+    pub(super) trusts_caller: bool,
     /// When the attempt left the last queue below.
     pub(super) sent: Option<Instant>,
     pub(super) can_wait: bool,
@@ -93,8 +95,10 @@ impl Permit<'_> {
     }
 
     #[inline]
-    pub(super) fn is_slow(&self) -> bool {
-        (self.slow_after.zip(self.sent)).is_some_and(|(limit, sent)| sent.elapsed() > limit)
+    pub(super) fn is_slow(&self, health: Health) -> bool {
+        let counts = matches!(health, Health::Success | Health::Failure) || self.trusts_caller;
+        (self.slow_after.zip(self.sent))
+            .is_some_and(|(limit, sent)| counts && sent.elapsed() > limit)
     }
 }
 
@@ -102,8 +106,10 @@ impl Drop for Permit<'_> {
     #[inline]
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
-            self.circuit
-                .record(ticket, Sample::new(Health::Neutral, self.is_slow()));
+            self.circuit.record(
+                ticket,
+                Sample::new(Health::Neutral, self.is_slow(Health::Neutral)),
+            );
         }
     }
 }

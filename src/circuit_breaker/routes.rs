@@ -70,11 +70,7 @@ impl FailingRoutes {
 
     /// Whether an open circuit has no evidence against this route.
     pub(super) fn spares(&self, id: u64) -> bool {
-        let in_outage = self
-            .0
-            .iter()
-            .filter(|route| route.others_work.is_none())
-            .count();
+        let in_outage = self.0.iter().filter(|route| !route.is_broken()).count();
         (1..=FEW).contains(&in_outage) && self.0.iter().all(|route| route.id != id)
     }
 

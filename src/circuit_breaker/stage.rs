@@ -41,6 +41,7 @@ impl Stage for Breaker {
             circuit: &circuit,
             ticket: circuit.try_pass(),
             slow_after: self.rules.slow_calls.map(|(threshold, _)| threshold),
+            trusts_caller: self.judges_bodies,
             sent: None,
             can_wait: call.context.retried && !call.context.has_alternative,
             is_retry: call.context.is_retry,
@@ -101,7 +102,10 @@ impl Breaker {
         permit: &Permit<'_>,
         outcome: &mut Outcome<R>,
     ) {
-        let mut sample = Sample::new(outcome.verdict.health, permit.is_slow());
+        let mut sample = Sample::new(
+            outcome.verdict.health,
+            permit.is_slow(outcome.verdict.health),
+        );
         match (&mut outcome.result, sample.health) {
             (Ok(response), Health::Success) => {
                 circuit.answered(ticket, || call.route());

@@ -73,7 +73,8 @@ impl Plan {
         }
         // gRPC's pushback never adds attempts.
         let waiting_its_turn = !failure.grpc && failure.paced.is_some_and(|paced| paced.accepting);
-        if waiting_its_turn && self.throttled_retries < rules.max_throttled_retries {
+        let is_free = waiting_its_turn && self.throttled_retries < rules.max_throttled_retries;
+        if is_free {
             self.throttled_retries += 1;
         } else if self.retries < rules.max_retries {
             self.retries += 1;
@@ -81,7 +82,7 @@ impl Plan {
             return Err(StopReason::RetriesExhausted);
         }
         let mut wait = self.wait(rules, failure, time_left, draw)?;
-        if waiting_its_turn && failure.server_delay.is_none() {
+        if is_free && failure.server_delay.is_none() {
             let past_the_usual = self.throttled_retries.saturating_sub(2).min(15);
             wait = wait.max(Duration::from_secs(
                 (u64::pow(2, past_the_usual) / 2).min(LONGEST_TURN),

@@ -145,7 +145,9 @@ impl Machine {
         // A recovery is noticed late, and calls that are refused meanwhile would have succeeded.
         // So while most calls are refused at once, the rest wait to hear the next probe's result.
         if let Some(slow) = self.failure_time.if_slow() {
-            let left = (SHORT - outage.period / 4 + slow).saturating_sub(attempt.waited);
+            let left = (SHORT - outage.period / 4 + slow)
+                .max(3 * slow)
+                .saturating_sub(attempt.waited);
             let chosen = attempt
                 .arrival
                 .is_some_and(|place| (place as f64 * WAITING_SHARE).fract() < WAITING_SHARE);

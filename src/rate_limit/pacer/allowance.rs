@@ -37,6 +37,7 @@ pub(super) struct Allowance {
     awaits_reset: bool,
     /// Cleared when a server that claims to refill steadily turns out not to.
     trusts_refill: bool,
+    last_refused: Option<u64>,
     /// What a call costs, once that is known.
     cost: Option<f64>,
 }
@@ -57,6 +58,7 @@ impl Allowance {
             reset_at: 0.0,
             awaits_reset: false,
             trusts_refill: true,
+            last_refused: None,
             cost: None,
         }
     }
@@ -88,7 +90,12 @@ impl Allowance {
         let (answer, delay) = (*answer, answer.delay);
         let (now, remaining) = (answer.answered, quota.remaining as f64);
         if refused && quota.remaining == 0 && !quota.weighted && !self.explains(quota, &answer) {
-            self.trusts_refill = false;
+            // One refusal can be chance. A second before a whole quota has passed is not.
+            let since = self
+                .last_refused
+                .replace(answer.sequence)
+                .map(|last| answer.sequence.abs_diff(last));
+            self.trusts_refill &= since.is_none_or(|calls| calls as f64 > self.limit);
         }
         if answer.sequence < self.newest.sequence {
             // An earlier call that was told of less must have reached the server later.

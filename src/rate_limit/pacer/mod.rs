@@ -101,6 +101,7 @@ pub(super) struct Pacer {
     refused_since: Option<u64>,
     has_resumed: bool,
     last_throttled: Option<f64>,
+    last_unavailable: Option<f64>,
     last_advertised: Option<f64>,
     /// Calls on other routes have been accepted, so the credential as such is not throttled.
     others_work: bool,
@@ -124,6 +125,7 @@ impl Pacer {
             refused_since: None,
             has_resumed: false,
             last_throttled: None,
+            last_unavailable: None,
             last_advertised: None,
             others_work: false,
             worked_before,
@@ -209,8 +211,7 @@ impl Pacer {
         self.allowances.iter().all(|a| a.is_stale(now))
             && !recent(self.last_throttled)
             && self.pace.as_ref().is_none_or(|pace| pace.is_unneeded(now))
-            && (self.unavailable.is_blank()
-                || !recent(self.last_accepted) && self.last_accepted.is_some())
+            && (self.unavailable.is_blank() || !recent(self.last_unavailable))
     }
 
     /// Returns whether the answer is throttling.
@@ -250,6 +251,7 @@ impl Pacer {
     }
 
     fn is_throttling_with_503(&mut self, answer: &Answer) -> bool {
+        self.last_unavailable = Some(answer.answered);
         let was_throttling = self.unavailable.is_throttling();
         if !(was_throttling && self.pace.is_some()) {
             self.unavailable.refused(answer.sequence, answer.retries);
