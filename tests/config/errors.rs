@@ -29,7 +29,7 @@ fn an_error_names_the_field_and_the_cause() {
         ("dedline = '1s'", "dedline", "unknown field"),
         ("retry.max_retrys = 1", "max_retrys", "`max_retries`"),
         ("deadline = 30", "deadline", "with a unit"),
-        ("deadline = '0s'", "deadline", "longer than zero"),
+        ("deadline = '0s'", "deadline", "more than zero"),
         ("deadline = '-1s'", "deadline", "negative"),
         ("deadline = '1,500ms'", "deadline", "ambiguous"),
         ("preset = 'gpt'", "preset", "\"llm\""),

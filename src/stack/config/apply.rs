@@ -1,23 +1,23 @@
 //! Builds the preset and its overrides from what was read.
 
+use super::inherit::Inherit;
 use super::layers::{self, Given, Valid};
-use super::schema::{RateLimit, Settings};
-use super::value::{Switch, Value};
-use super::words::Preset;
+use super::scalars::{Enabled, Flag};
+use super::schema::{RateLimit, Settings, Switch};
 use crate::concurrency_limit::ConcurrencyLimitLayer;
 use crate::pipeline::Shared;
 use crate::stack::ResilienceLayer;
 
 /// What an override takes over from the top level as live state, so that no limit is multiplied.
 #[derive(Default)]
-struct Lent {
+struct Inherited {
     rate_limit: Option<crate::RateLimitLayer>,
     concurrency_limit: Option<ConcurrencyLimitLayer>,
 }
 
 pub(super) fn preset(mut top: Settings) -> Result<ResilienceLayer, String> {
     let dependencies = top.dependencies.take().map_or(Vec::new(), |all| all.0);
-    let mut preset = build(&top, Lent::default())?;
+    let mut preset = build(top.clone(), Inherited::default())?;
     for (name, own) in dependencies {
         let layer = build_override(own, &top, &preset)
             .map_err(|fault| format!("dependencies.{name}.{fault}"))?;
@@ -32,16 +32,17 @@ fn build_override(
     preset: &ResilienceLayer,
 ) -> Valid<ResilienceLayer> {
     let own_limiter = own.rate_limit.clone().unwrap_or_default();
-    let own_rates = own_limiter.changes_the_allowance();
-    if own_rates && top.rate_limit.as_ref().and_then(|top| top.unkeyed) == Some(true) {
+    let own_rates = own_limiter.sets_rates();
+    let top_limiter = top.rate_limit.clone().unwrap_or_default();
+    if own_rates && matches!(top_limiter.unkeyed, Some(Flag(true))) {
         return Err(
             "rate_limit: cannot have rates of its own, since its calls would escape the top level's `unkeyed` rate",
         );
     }
-    let own_slots =
-        on(&own.concurrency_limit).is_some_and(|own| own.limit.is_some() || own.adaptive.is_some());
+    let own_slots = on(own.concurrency_limit.clone())
+        .is_some_and(|own| own.limit.is_some() || own.adaptive.is_some());
     let slots = preset.bulkhead.clone().filter(|_| !own_slots);
-    let lent = Lent {
+    let inherited = Inherited {
         rate_limit: (!own_rates).then(|| preset.rate_limit.clone()),
         concurrency_limit: slots.map(|bulkhead| ConcurrencyLimitLayer {
             wait_chosen: false,
@@ -56,68 +57,65 @@ fn build_override(
     {
         limiter.burst = own_limiter.burst;
     }
-    build(&settings, lent)
+    build(settings, inherited)
 }
 
 impl RateLimit {
-    fn changes_the_allowance(&self) -> bool {
+    fn sets_rates(&self) -> bool {
         self.rate.is_some() || self.burst.is_some() || self.also.is_some() || self.unkeyed.is_some()
     }
 }
 
-fn build(settings: &Settings, lent: Lent) -> Valid<ResilienceLayer> {
-    let mut base = match settings.preset {
-        None | Some(Preset::Default) => ResilienceLayer::new(),
-        Some(Preset::Proxy) => ResilienceLayer::proxy(),
-        Some(Preset::Llm) => ResilienceLayer::llm(),
-    };
+fn build(settings: Settings, inherited: Inherited) -> Valid<ResilienceLayer> {
+    let mut base = settings
+        .preset
+        .map_or_else(ResilienceLayer::new, |new| new.0());
     match settings.repeatable {
-        Some(true) => base = base.repeatable(),
-        Some(false) => base.shared.clear_repeatable(),
+        Some(Flag(true)) => base = base.repeatable(),
+        Some(Flag(false)) => base.shared.clear_repeatable(),
         None => {}
     }
-    for path in settings.idempotent.iter().flatten() {
+    for path in settings.idempotent.into_iter().flat_map(|paths| paths.0) {
         base = base.idempotent(&path.0);
     }
-    let retry = base.retry.clone().given(&settings.retry, layers::retry);
+    if let Some(codes) = settings.grpc_codes {
+        base = base.grpc_codes(codes.0.into_iter().map(i32::from));
+    }
+    let retry = layers::retry(base.retry.clone(), settings.retry.unwrap_or_default());
     let breaker = layers::breaker(
         base.breaker.clone(),
-        &settings.circuit_breaker.clone().unwrap_or_default(),
+        settings.circuit_breaker.unwrap_or_default(),
     )?;
-    let limiter = lent.rate_limit.unwrap_or_else(|| base.rate_limit.clone());
-    let limiter = layers::rate_limit(limiter, &settings.rate_limit.clone().unwrap_or_default())?;
-    let slots = on(&settings.concurrency_limit)
-        .map(|slots| layers::concurrency_limit(lent.concurrency_limit, slots));
-    let fallback = on(&settings.fallback).map(layers::fallback);
+    let limiter = inherited
+        .rate_limit
+        .unwrap_or_else(|| base.rate_limit.clone());
+    let limiter = layers::rate_limit(limiter, settings.rate_limit.unwrap_or_default())?;
+    let slots = on(settings.concurrency_limit)
+        .map(|slots| layers::concurrency_limit(inherited.concurrency_limit, slots));
+    let keys = on(settings.idempotency_keys).map(layers::keys);
+    let hedge = on(settings.hedge).map(layers::hedge);
+    let fallback = on(settings.fallback).map(layers::fallback);
     Ok(base
-        .given(&settings.deadline, |layer, limit| layer.deadline(limit.0))
-        .given(&settings.attempt_timeout, |layer, limit| {
-            layer.attempt_timeout(limit.0)
-        })
-        .given(&settings.idle_timeout, |layer, limit| {
-            layer.idle_timeout(limit.0)
-        })
-        .given(&settings.upload_stall_timeout, |layer, limit| {
-            layer.upload_stall_timeout(limit.0)
-        })
-        .given(&settings.grpc_codes, |layer, codes| {
-            layer.grpc_codes(codes.iter().map(|code| code.0))
-        })
+        .given(settings.deadline, ResilienceLayer::deadline)
+        .given(settings.attempt_timeout, ResilienceLayer::attempt_timeout)
+        .given(settings.idle_timeout, ResilienceLayer::idle_timeout)
         .given(
-            on(&settings.idempotency_keys).map(layers::keys),
-            ResilienceLayer::idempotency_keys_with,
+            settings.upload_stall_timeout,
+            ResilienceLayer::upload_stall_timeout,
         )
+        .given(keys, ResilienceLayer::idempotency_keys_with)
         .retry(retry)
         .circuit_breaker(breaker)
         .rate_limit(limiter)
         .given(slots.transpose()?, ResilienceLayer::concurrency_limit)
-        .given(
-            on(&settings.hedge).map(layers::hedge),
-            ResilienceLayer::hedge,
-        )
+        .given(hedge, ResilienceLayer::hedge)
         .given(fallback.transpose()?, ResilienceLayer::fallback))
 }
 
-fn on<T>(switch: &Option<Switch<T>>) -> Option<&T> {
-    switch.as_ref()?.settings_if_on()
+/// The settings of a switch that is on.
+fn on<T: Default>(switch: Option<Switch<T>>) -> Option<T> {
+    match switch? {
+        Switch::Text(Enabled(on)) => on.then(T::default),
+        Switch::Table(settings) => Some(settings),
+    }
 }

@@ -1,15 +1,21 @@
 //! The table of overrides, keyed by dependency.
 
-use serde::de::{Error, MapAccess};
+use serde::de::{Deserialize, Deserializer, Error, MapAccess};
 
 use super::schema::Settings;
-use super::value::{Read, Value};
+use super::value::{Value, read};
 use crate::dependency::Selector;
 
 /// Ordered from the widest key to the narrowest, since the last match wins and not every format
 /// keeps a table's order.
 #[derive(Clone)]
 pub(super) struct Dependencies(pub(super) Vec<(String, Settings)>);
+
+impl<'de> Deserialize<'de> for Dependencies {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        read(deserializer)
+    }
+}
 
 impl Value for Dependencies {
     const EXPECTED: &str = "a table whose keys are names, hosts or origins";
@@ -25,8 +31,7 @@ impl Value for Dependencies {
                 return Err(refuse("is listed twice"));
             }
             seen.push(selector);
-            let settings: Option<Read<Settings>> = table.next_value()?;
-            let settings = settings.map(|read| read.0).unwrap_or_default();
+            let settings = table.next_value::<Option<Settings>>()?.unwrap_or_default();
             if settings.dependencies.is_some() {
                 return Err(refuse("cannot have `dependencies` of its own"));
             }

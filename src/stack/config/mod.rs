@@ -5,17 +5,16 @@
 
 mod apply;
 mod dependencies;
+mod inherit;
 mod layers;
 mod quantity;
+mod scalars;
 mod schema;
 mod value;
-mod whole;
-mod words;
 
 use serde::de::{Deserialize, Deserializer, Error};
 
 use self::schema::Settings;
-use self::value::Read;
 use super::layer::ResilienceLayer;
 
 /// Reads the preset from TOML, JSON, YAML or any other self-describing format. Every field is
@@ -34,10 +33,9 @@ use super::layer::ResilienceLayer;
 /// ```
 impl<'de> Deserialize<'de> for ResilienceLayer {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let read: Option<Read<Settings>> =
+        let settings: Option<Settings> =
             serde_path_to_error::deserialize(deserializer).map_err(name_the_field)?;
-        let settings = read.map(|read| read.0).unwrap_or_default();
-        apply::preset(settings).map_err(D::Error::custom)
+        apply::preset(settings.unwrap_or_default()).map_err(D::Error::custom)
     }
 }
 

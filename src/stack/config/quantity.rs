@@ -5,56 +5,24 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use jiff::{Span, SpanRelativeTo};
 
-use super::value::{UNREADABLE, scalars};
 use crate::check::{self, Checked};
 use crate::rate_limit::Rate;
 
-/// A value that has passed the check of the setter that it is for.
-macro_rules! checked {
-    ($($name:ident($inner:ty),)*) => {$(
-        #[derive(Clone)]
-        pub(super) struct $name(pub(super) $inner);
-    )*};
+/// The error for text that is not of the expected kind at all. The message then gives an example.
+pub(super) const UNREADABLE: &str = "";
+
+pub(super) fn count(text: &str) -> Checked<u32> {
+    let (digits, scale) = decimal(text)?;
+    check::require(digits % scale == 0, (), UNREADABLE)?;
+    (digits / scale).try_into().map_err(|_| "is too large")
 }
 
-checked! {
-    Positive(u32),
-    Fraction(f64),
-    NonNegative(f64),
-    Growth(f64),
-    Bytes(usize),
-    Timeout(Duration),
-    RateOrUnlimited(Option<Rate>),
+pub(super) fn size(text: &str) -> Checked<usize> {
+    let size: ByteSize = text.parse().map_err(|_| UNREADABLE)?;
+    size.as_u64().try_into().map_err(|_| "is too large")
 }
 
-scalars! {
-    u32, "a whole number, 0 or more", |text| {
-        let (digits, scale) = decimal(text)?;
-        check::require(digits % scale == 0, (), UNREADABLE)?;
-        (digits / scale).try_into().map_err(|_| "is too large")
-    };
-    Positive, "a whole number, 1 or more", |text| check::positive(u32::from_text(text)?).map(Self);
-    Fraction, "a share, such as 0.5 or \"50%\"", |text| check::fraction(real(text)?).map(Self);
-    NonNegative, "a number", |text| check::non_negative(real(text)?).map(Self);
-    Growth, "a number", |text| check::growth(real(text)?).map(Self);
-    Bytes, "a size, such as \"4 MiB\"", |text| {
-        let size: ByteSize = text.parse().map_err(|_| UNREADABLE)?;
-        size.as_u64().try_into().map(Self).map_err(|_| "is too large")
-    };
-    Duration, "a duration with a unit, such as \"250ms\" or \"1m 30s\"", |text| duration(text);
-    // Other tools take zero to mean "no limit", and here it would fail every call.
-    Timeout, "a duration with a unit, such as \"250ms\" or \"1m 30s\"", |text| {
-        longer_than_zero(duration(text)?).map(Self)
-    };
-    RateOrUnlimited, "a rate, such as \"50/s\" or \"1000 per 15m\", or \"unlimited\"", |text| {
-        match text.to_lowercase().as_str() {
-            "unlimited" => Ok(Self(None)),
-            text => rate(text).map(Some).map(Self),
-        }
-    };
-}
-
-fn real(text: &str) -> Checked<f64> {
+pub(super) fn real(text: &str) -> Checked<f64> {
     let (number, whole) = text
         .strip_suffix('%')
         .map_or((text, 1.0), |percent| (percent.trim_end(), 100.0));
@@ -88,7 +56,7 @@ fn is_separator(c: char) -> bool {
     matches!(c, ',' | '_' | ' ')
 }
 
-fn duration(text: &str) -> Checked<Duration> {
+pub(super) fn duration(text: &str) -> Checked<Duration> {
     if text == "0" {
         return Ok(Duration::ZERO);
     }
@@ -105,12 +73,8 @@ fn duration(text: &str) -> Checked<Duration> {
     length.try_into().map_err(|_| "must not be negative")
 }
 
-fn longer_than_zero(length: Duration) -> Checked<Duration> {
-    check::require(!length.is_zero(), length, "must be longer than zero")
-}
-
 /// Reads lower-case text such as `50/s`, `0.5 rps` or `10k requests per 15 minutes`.
-fn rate(text: &str) -> Checked<Rate> {
+pub(super) fn rate(text: &str) -> Checked<Rate> {
     const REQUESTS: [&str; 9] = [
         "", "r", "q", "req", "reqs", "request", "requests", "call", "calls",
     ];
@@ -144,7 +108,7 @@ fn rate(text: &str) -> Checked<Rate> {
         (amount, scale.and_then(|scale| period.checked_mul(scale)))
     };
     let period = period.ok_or("has too many decimals")?;
-    let period = longer_than_zero(period).map_err(|_| "must have a period longer than zero")?;
+    check::time_limit(period).map_err(|_| "must have a period longer than zero")?;
     Ok(Rate::new(check::positive(amount)?, period))
 }
 
@@ -152,7 +116,6 @@ fn rate(text: &str) -> Checked<Rate> {
 mod tests {
     use proptest::prelude::*;
 
-    use super::super::value::Value;
     use super::*;
 
     #[test]
@@ -239,7 +202,7 @@ mod tests {
         fn no_text_makes_a_reader_panic(
             text in "[0-9]{0,21}[., ]?[0-9]{0,21}k?( ?per ?|/|rp|é)?[0-9.]{0,12} ?(ns|s|h|w|y|%|eib)?",
         ) {
-            let _ = (rate(&text), duration(&text), u32::from_text(&text), Bytes::from_text(&text));
+            let _ = (rate(&text), duration(&text), count(&text), size(&text));
         }
 
         #[test]

@@ -1,17 +1,17 @@
 //! The shape of a file. Files written for one release must open in every later one, so a field is
 //! never removed or given another meaning.
 
-use std::time::Duration;
-
-use http::{HeaderName, HeaderValue, Method, StatusCode};
+use serde::Deserialize;
 
 use super::dependencies::Dependencies;
-use super::quantity::{Bytes, Fraction, Growth, Positive, RateOrUnlimited, Timeout};
-use super::value::{Switch, Verbatim, tables};
-use super::whole::OpenFor;
-use super::words::{GrpcCode, HedgeDelay, IdempotentPath, Name, Preset, Window};
-use crate::budget::Budget;
-use crate::retry::Jitter;
+use super::inherit::tables;
+use super::scalars::*;
+use super::value::{List, TextOrTable};
+
+/// A feature that is off until it is given `true` or a table of settings.
+pub(super) type Switch<T> = TextOrTable<Enabled, T>;
+pub(super) type Budget = TextOrTable<Unlimited, LimitedBudget>;
+pub(super) type OpenFor = TextOrTable<OpenPeriod, GrowingPeriod>;
 
 tables! {
     /// The top level, and each dependency's override.
@@ -21,9 +21,9 @@ tables! {
         attempt_timeout: Timeout,
         idle_timeout: Timeout,
         upload_stall_timeout: Timeout,
-        repeatable: bool,
-        idempotent: Vec<IdempotentPath>,
-        grpc_codes: Vec<GrpcCode>,
+        repeatable: Flag,
+        idempotent: List<IdempotentPath>,
+        grpc_codes: List<GrpcCode>,
         idempotency_keys: Switch<Keys>,
         retry: Retry,
         circuit_breaker: Breaker,
@@ -35,26 +35,26 @@ tables! {
     }
 
     Keys {
-        header: HeaderName,
-        methods: Vec<Method>,
-        quoted: bool,
+        header: Header,
+        methods: List<WriteMethod>,
+        quoted: Flag,
     }
 
     Retry {
-        max_retries: u32,
-        max_throttled_retries: u32,
-        max_server_delay: Duration,
-        replay_cap: Bytes,
-        buffer_responses: Bytes,
+        max_retries: Count,
+        max_throttled_retries: Count,
+        max_server_delay: Delay,
+        replay_cap: Size,
+        buffer_responses: Size,
         backoff: Backoff,
         budget: Budget,
     }
 
     Backoff {
-        base: Duration,
+        base: Delay,
         factor: Growth,
-        cap: Duration,
-        jitter: Jitter,
+        cap: Delay,
+        jitter: JitterKind,
     }
 
     Breaker {
@@ -67,7 +67,7 @@ tables! {
         probes: Positive,
         probe_timeout: Timeout,
         close_after: Positive,
-        max_wait: Duration,
+        max_wait: Delay,
     }
 
     SlowCalls {
@@ -78,34 +78,51 @@ tables! {
     RateLimit {
         rate: RateOrUnlimited,
         burst: Positive,
-        also: Vec<FurtherRate>,
-        unkeyed: bool,
-        max_wait: Duration,
-        max_queue: u32,
-        follow_server: bool,
-    }
-
-    FurtherRate {
-        rate: RateOrUnlimited,
-        burst: Positive,
-        unit: Name,
+        also: List<FurtherRate>,
+        unkeyed: Flag,
+        max_wait: Delay,
+        max_queue: Callers,
+        follow_server: Flag,
     }
 
     Concurrency {
         limit: Positive,
-        adaptive: bool,
-        max_wait: Duration,
-        max_queue: u32,
+        adaptive: Flag,
+        max_wait: Delay,
+        max_queue: Callers,
     }
 
     Hedge {
-        after: HedgeDelay,
+        after: HedgeAfter,
         budget: Budget,
     }
 
     Fallback {
-        status: StatusCode,
-        content_type: HeaderValue,
-        body: Verbatim,
+        status: Status,
+        content_type: ContentType,
+        body: Text,
     }
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table of settings")]
+pub(super) struct FurtherRate {
+    pub(super) rate: RateOrUnlimited,
+    pub(super) burst: Option<Positive>,
+    pub(super) unit: Option<Name>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct LimitedBudget {
+    pub(super) per_success: NonNegative,
+    pub(super) reserve: Positive,
+    pub(super) per_second: Option<NonNegative>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct GrowingPeriod {
+    pub(super) first: Delay,
+    pub(super) longest: Delay,
 }
