@@ -22,6 +22,7 @@ pub(crate) static PREVIOUS_ATTEMPTS: HeaderName =
 pub(crate) const OK: u8 = 0;
 pub(crate) const CANCELLED: u8 = 1;
 pub(crate) const UNKNOWN: u8 = 2;
+#[cfg(feature = "deduplication")]
 pub(crate) const INVALID_ARGUMENT: u8 = 3;
 pub(crate) const DEADLINE_EXCEEDED: u8 = 4;
 pub(crate) const RESOURCE_EXHAUSTED: u8 = 8;

@@ -25,6 +25,7 @@ pub mod telemetry;
 // The layers. None imports another.
 pub mod circuit_breaker;
 pub mod concurrency_limit;
+#[cfg(feature = "deduplication")]
 pub mod deduplication;
 pub mod fallback;
 pub mod hedge;
@@ -50,6 +51,7 @@ pub use body::{Body, Replay, ReplayBody, ResponseBody};
 pub use budget::Budget;
 pub use circuit_breaker::{CircuitBreakerHandle, CircuitBreakerLayer};
 pub use concurrency_limit::ConcurrencyLimitLayer;
+#[cfg(feature = "deduplication")]
 pub use deduplication::DeduplicationLayer;
 pub use dependency::Dependency;
 pub use error::{BoxError, Error, ErrorKind, Phase};

@@ -12,12 +12,16 @@ pages! {
     layers: "layers.md",
     hyper: "hyper.md",
     load: "load.md",
-    quotas: "quotas.md",
     observability: "observability.md",
     testing: "testing.md",
 }
 
-#[cfg(feature = "redis")]
+#[cfg(feature = "llm")]
+pages! {
+    quotas: "quotas.md",
+}
+
+#[cfg(all(feature = "deduplication", feature = "redis"))]
 pages! {
     exactly_once: "exactly-once.md",
 }

@@ -15,14 +15,18 @@
 //! ```
 //!
 //! Give them a [`Connection`] for one endpoint, or the `redis` crate's `ClusterConnection`. Every
-//! operation is one script on one key, so it suits Redis Cluster.
+//! operation is one script on one key, so it suits Redis Cluster. `RedisStore` also needs the
+//! `deduplication` feature, which is on by default.
 
 mod connection;
+#[cfg(feature = "deduplication")]
 mod durability;
 mod ledger;
 mod script;
+#[cfg(feature = "deduplication")]
 mod store;
 
 pub use crate::rate_limit::fleet::Fleet;
 pub use connection::Connection;
+#[cfg(feature = "deduplication")]
 pub use store::RedisStore;

@@ -217,6 +217,7 @@ impl ResilienceLayer {
         found.map(|(_, layer)| layer)
     }
 
+    #[cfg(feature = "llm")]
     pub(super) fn timeout(mut self, layer: TimeoutLayer) -> Self {
         self.timeout = layer;
         self

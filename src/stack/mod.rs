@@ -3,6 +3,7 @@
 #[cfg(feature = "serde")]
 mod config;
 mod layer;
+#[cfg(feature = "llm")]
 mod llm;
 mod serve;
 

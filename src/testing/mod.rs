@@ -33,6 +33,7 @@ mod inject;
 mod received;
 mod reply;
 mod server;
+#[cfg(feature = "deduplication")]
 mod store;
 mod upstream;
 
@@ -42,5 +43,6 @@ pub use inject::{FaultLayer, Faulty};
 pub use received::Received;
 pub use reply::Reply;
 pub use server::Server;
+#[cfg(feature = "deduplication")]
 pub use store::check_store;
 pub use upstream::Upstream;

@@ -81,7 +81,10 @@ scalars! {
         match text.to_lowercase().as_str() {
             "default" => Ok(ResilienceLayer::new as fn() -> _),
             "proxy" => Ok(ResilienceLayer::proxy),
+            #[cfg(feature = "llm")]
             "llm" => Ok(ResilienceLayer::llm),
+            #[cfg(not(feature = "llm"))]
+            "llm" => Err("needs a program built with tower-steady's `llm` feature"),
             _ => Err(UNREADABLE),
         }
     };
