@@ -54,7 +54,7 @@ async fn fetch(url: Uri) -> Result<ExitCode, BoxError> {
     let connector = ConnectTimeoutLayer::new(Duration::from_secs(5)).layer(connector);
     let client = ResilienceLayer::new()
         .on_event(|event| {
-            if let EventKind::Retry { cause, delay } = event.kind() {
+            if let EventKind::Retry { cause, delay, .. } = event.kind() {
                 eprintln!("attempt failed ({cause}); retrying in {delay:.1?}");
             }
         })

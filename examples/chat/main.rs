@@ -70,7 +70,7 @@ async fn run() -> Result<(), BoxError> {
     let connector = ConnectTimeoutLayer::new(Duration::from_secs(5)).layer(connector);
     let client = ResilienceLayer::llm()
         .on_event(|event| {
-            if let EventKind::Retry { cause, delay } = event.kind() {
+            if let EventKind::Retry { cause, delay, .. } = event.kind() {
                 eprintln!("  (attempt failed: {cause}; retrying in {delay:.1?})");
             }
         })

@@ -2,6 +2,7 @@ use std::time::Duration;
 
 /// What an attempt says about the upstream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Health {
     /// It is working, even if it rejected this request.
     Success,

@@ -157,6 +157,8 @@ impl From<std::convert::Infallible> for Error {
     }
 }
 
+impl crate::report::Sealed for Error {}
+
 impl ReportExt for Error {
     fn report(&self) -> Report {
         self.0.report.clone()

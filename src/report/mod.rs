@@ -105,11 +105,17 @@ impl fmt::Debug for Report {
     }
 }
 
-/// Reads the [`Report`] of the call that produced a value.
-pub trait ReportExt {
+/// Reads the [`Report`] of the call that produced a value. This trait is sealed.
+pub trait ReportExt: Sealed {
     /// The report of the call.
     fn report(&self) -> Report;
 }
+
+/// Keeps other crates from implementing [`ReportExt`], so that it can gain methods.
+pub trait Sealed {}
+
+impl<B> Sealed for Response<B> {}
+impl<T: Sealed, E: Sealed> Sealed for Result<T, E> {}
 
 impl<B> ReportExt for Response<B> {
     fn report(&self) -> Report {

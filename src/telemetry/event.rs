@@ -31,11 +31,13 @@ impl<'a> Event<'a> {
 #[non_exhaustive]
 pub enum EventKind {
     /// A request is being handed to the client below.
+    #[non_exhaustive]
     Attempt {
         /// 1 for the call's first.
         number: u32,
     },
     /// A failed attempt will be repeated.
+    #[non_exhaustive]
     Retry {
         /// How it failed.
         cause: Cause,
@@ -43,11 +45,13 @@ pub enum EventKind {
         delay: Duration,
     },
     /// A call succeeded on a retry.
+    #[non_exhaustive]
     Recovered {
         /// The attempts that it took.
         attempts: u32,
     },
     /// A call failed and will not be retried.
+    #[non_exhaustive]
     GaveUp {
         /// How its last attempt failed.
         cause: Cause,
@@ -57,6 +61,7 @@ pub enum EventKind {
         attempts: u32,
     },
     /// An open circuit or a limiter turned an attempt away.
+    #[non_exhaustive]
     Refused {
         /// Which of them.
         kind: ErrorKind,
@@ -64,16 +69,19 @@ pub enum EventKind {
         retry_after: Option<Duration>,
     },
     /// An attempt was admitted after waiting in a limiter's queue.
+    #[non_exhaustive]
     Queued {
         /// For how long.
         waited: Duration,
     },
     /// The server throttled an attempt.
+    #[non_exhaustive]
     Throttled {
         /// The time that it asked us to stay away.
         delay: Option<Duration>,
     },
     /// A circuit changed state.
+    #[non_exhaustive]
     CircuitChanged {
         /// The state that it left.
         from: CircuitState,
@@ -83,11 +91,13 @@ pub enum EventKind {
         reason: &'static str,
     },
     /// A slow attempt was joined by a second one.
+    #[non_exhaustive]
     Hedged {
         /// How long the first had been running.
         after: Duration,
     },
     /// A failed call is being passed to the next alternative.
+    #[non_exhaustive]
     FailedOver {
         /// How it failed.
         cause: Cause,

@@ -80,17 +80,23 @@ async fn the_hook_gets_the_story_of_a_call() {
     let layer = quick_retry().on_event(move |event| events.send(event.kind()).unwrap());
     status(&layer.layer(Upstream::new([503, 200])), get(URL)).await;
 
-    let cause = Cause::Status(http::StatusCode::SERVICE_UNAVAILABLE);
-    let expected = [
-        EventKind::Attempt { number: 1 },
-        EventKind::Retry {
-            cause,
-            delay: ms(10),
-        },
-        EventKind::Attempt { number: 2 },
-        EventKind::Recovered { attempts: 2 },
-    ];
-    assert_eq!(story.try_iter().collect::<Vec<_>>(), expected);
+    let events = Vec::from_iter(story.try_iter());
+    assert!(
+        matches!(
+            events[..],
+            [
+                EventKind::Attempt { number: 1, .. },
+                EventKind::Retry {
+                    cause: Cause::Status(http::StatusCode::SERVICE_UNAVAILABLE),
+                    delay,
+                    ..
+                },
+                EventKind::Attempt { number: 2, .. },
+                EventKind::Recovered { attempts: 2, .. },
+            ] if delay == ms(10)
+        ),
+        "{events:?}"
+    );
 }
 
 #[tokio::test(start_paused = true)]

@@ -21,17 +21,22 @@ async fn the_hook_hears_a_call_in_order() {
     let client = layer.layer(Upstream::new([503, 200]));
     client.oneshot(get(URL)).await.unwrap();
 
-    assert_eq!(
-        Vec::from_iter(heard.try_iter()),
-        [
-            EventKind::Attempt { number: 1 },
-            EventKind::Retry {
-                cause: Cause::Status(StatusCode::SERVICE_UNAVAILABLE),
-                delay: secs(1)
-            },
-            EventKind::Attempt { number: 2 },
-            EventKind::Recovered { attempts: 2 },
-        ]
+    let events = Vec::from_iter(heard.try_iter());
+    assert!(
+        matches!(
+            events[..],
+            [
+                EventKind::Attempt { number: 1, .. },
+                EventKind::Retry {
+                    cause: Cause::Status(StatusCode::SERVICE_UNAVAILABLE),
+                    delay,
+                    ..
+                },
+                EventKind::Attempt { number: 2, .. },
+                EventKind::Recovered { attempts: 2, .. },
+            ] if delay == secs(1)
+        ),
+        "{events:?}"
     );
 }
 

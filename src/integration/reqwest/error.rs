@@ -95,6 +95,9 @@ pub(super) fn as_source(error: Error) -> BoxError {
     }
 }
 
+impl crate::report::Sealed for reqwest::Response {}
+impl crate::report::Sealed for reqwest_middleware::Error {}
+
 impl ReportExt for reqwest::Response {
     fn report(&self) -> Report {
         Report::stored_in(self.extensions())

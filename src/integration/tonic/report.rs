@@ -5,6 +5,9 @@ use tonic::{Response, Status};
 use crate::error::Error;
 use crate::report::{Report, ReportExt, StopReason};
 
+impl<T> crate::report::Sealed for Response<T> {}
+impl crate::report::Sealed for Status {}
+
 impl<T> ReportExt for Response<T> {
     fn report(&self) -> Report {
         Report::stored_in(self.extensions())
