@@ -3,10 +3,10 @@
 mod boxed;
 mod read_ahead;
 mod replay;
+mod replay_buffer;
 mod replayable;
 mod response;
 mod retyped;
-mod tape;
 mod timer;
 mod upload;
 

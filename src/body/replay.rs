@@ -8,14 +8,14 @@ use http_body::Body as _;
 use http_body_util::{BodyExt, Full};
 
 use super::boxed::Body;
-use super::tape::Tape;
+use super::replay_buffer::ReplayBuffer;
 use super::upload::Upload;
 
 /// A request body together with the way to send it again.
 pub struct Replay<B>(Kind<B>);
 
 enum Kind<B> {
-    /// On its way through a layer that never repeats or times it.
+    /// Passed through untouched by a layer that neither retries nor times the upload.
     Opaque(B),
     /// In memory, but of a type that cannot be copied.
     Whole {
@@ -29,7 +29,7 @@ enum Kind<B> {
         read: fn(B) -> Option<Bytes>,
     },
     Stream {
-        tape: Tape,
+        buffer: ReplayBuffer,
         rebuild: fn(Body) -> B,
     },
 }
@@ -51,15 +51,15 @@ impl<B> Replay<B> {
         })
     }
 
-    /// For a stream, which is recorded as it is sent; `rebuild` turns each attempt's stream back
+    /// For a stream, which is buffered as it is sent; `rebuild` turns each attempt's stream back
     /// into the body type.
     pub fn streamed(body: Body, rebuild: fn(Body) -> B) -> Self {
         let bytes = match body.in_memory() {
             Some(bytes) => bytes.clone(),
             None if body.is_end_stream() => Full::default(),
             None => {
-                let tape = Tape::new(body);
-                return Self(Kind::Stream { tape, rebuild });
+                let buffer = ReplayBuffer::new(body);
+                return Self(Kind::Stream { buffer, rebuild });
             }
         };
         Self(Kind::Whole { bytes, rebuild })
@@ -69,7 +69,7 @@ impl<B> Replay<B> {
         Self(Kind::Opaque(body))
     }
 
-    /// A spare for another attempt. From now on a stream is recorded, up to `cap` bytes.
+    /// A copy for another attempt. From now on a stream is buffered, up to `cap` bytes.
     #[inline]
     pub(crate) fn spare(&self, cap: usize) -> Option<Self> {
         Some(Self(match &self.0 {
@@ -89,8 +89,8 @@ impl<B> Replay<B> {
                 copy: *copy,
                 read: *read,
             },
-            Kind::Stream { tape, rebuild } => Kind::Stream {
-                tape: tape.share(cap),
+            Kind::Stream { buffer, rebuild } => Kind::Stream {
+                buffer: buffer.share(cap),
                 rebuild: *rebuild,
             },
         }))
@@ -106,29 +106,29 @@ impl<B> Replay<B> {
                 bytes: read(body)?.into(),
                 rebuild,
             },
-            Kind::Stream { tape, .. } => Kind::Stream { tape, rebuild },
+            Kind::Stream { buffer, .. } => Kind::Stream { buffer, rebuild },
         }))
     }
 
-    fn tape(&self) -> Option<&Tape> {
+    fn buffer(&self) -> Option<&ReplayBuffer> {
         match &self.0 {
-            Kind::Stream { tape, .. } => Some(tape),
+            Kind::Stream { buffer, .. } => Some(buffer),
             _ => None,
         }
     }
 
     pub(crate) fn is_replayable(&self) -> bool {
-        self.tape().is_none_or(Tape::is_replayable)
+        self.buffer().is_none_or(ReplayBuffer::is_replayable)
     }
 
-    /// Whether all of it is at hand, so that several attempts can send it at once.
+    /// Whether the whole body is in memory, so that several attempts can send it at once.
     pub(crate) fn is_complete(&self) -> bool {
-        self.tape().is_none_or(Tape::is_complete)
+        self.buffer().is_none_or(ReplayBuffer::is_complete)
     }
 
-    /// Takes the body back from the attempt that is sending it, if it can still be replayed.
+    /// Stops the current attempt from reading on. Returns false if the body cannot be replayed.
     pub(crate) fn rewind(&self) -> bool {
-        self.tape().is_none_or(Tape::rewind)
+        self.buffer().is_none_or(ReplayBuffer::rewind)
     }
 
     /// Its length, if it is known to be in memory.
@@ -146,8 +146,8 @@ impl<B> Replay<B> {
         match self.0 {
             Kind::Opaque(body) | Kind::Memory { body, .. } => (body, None),
             Kind::Whole { bytes, rebuild } => (rebuild(bytes.into()), None),
-            Kind::Stream { tape, rebuild } => {
-                let (cursor, upload) = tape.cursor();
+            Kind::Stream { buffer, rebuild } => {
+                let (cursor, upload) = buffer.cursor();
                 (rebuild(Body::new(cursor)), Some(upload))
             }
         }

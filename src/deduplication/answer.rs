@@ -5,13 +5,13 @@ use http::response::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 
 use super::content::Content;
-use super::headers::lasting;
+use super::headers::replayable;
 use crate::body::Body;
 use crate::grpc;
 use crate::header::{SHOULD_RETRY, STRIPE_SHOULD_RETRY};
 
 const FORMAT_VERSION: u8 = 1;
-/// The length of an empty name.
+/// Ends a list of fields. It is the length of an empty name, which no field has.
 const END_OF_FIELDS: [u8; 4] = [0; 4];
 
 /// A response's status, headers, body and trailers, in the versioned form that stores keep.
@@ -83,7 +83,7 @@ impl Answer {
         let yes = HeaderValue::from_static("true");
         headers.try_insert("idempotent-replayed", yes).ok()?;
         if status.is_client_error() || status.is_server_error() {
-            // Whatever the first answer said, asking again can only bring this one back.
+            // A retry would only get this same stored answer, so the client is told not to retry.
             headers.remove(STRIPE_SHOULD_RETRY);
             let no = HeaderValue::from_static("false");
             headers.try_insert(SHOULD_RETRY, no).ok()?;
@@ -116,9 +116,9 @@ impl fmt::Debug for Answer {
     }
 }
 
-/// Writes each lasting field's name and value after its length.
+/// Writes each replayable field's name and value after its length.
 fn put_fields(out: &mut Vec<u8>, fields: &HeaderMap) {
-    for (name, value) in lasting(fields) {
+    for (name, value) in replayable(fields) {
         for text in [name.as_ref(), value.as_bytes()] {
             out.put_u32(text.len() as u32);
             out.put_slice(text);
@@ -126,7 +126,7 @@ fn put_fields(out: &mut Vec<u8>, fields: &HeaderMap) {
     }
 }
 
-/// Reads a list of fields, and keeps the lasting ones: an older release may have stored others.
+/// Reads a list of fields, and keeps the replayable ones: an older release may have stored others.
 fn take_fields(bytes: &mut Bytes) -> Option<HeaderMap> {
     let mut take = || {
         let len = bytes.try_get_u32().ok()? as usize;
@@ -136,7 +136,7 @@ fn take_fields(bytes: &mut Bytes) -> Option<HeaderMap> {
     loop {
         let name = take()?;
         if name.is_empty() {
-            let kept = lasting(&fields).map(|(name, value)| (name.clone(), value.clone()));
+            let kept = replayable(&fields).map(|(name, value)| (name.clone(), value.clone()));
             return Some(kept.collect());
         }
         let name = HeaderName::from_bytes(&name).ok()?;

@@ -13,19 +13,19 @@ pub(super) const SMALL: usize = 16 << 10;
 /// The bytes that one permit stands for, since a semaphore hands out at most `u32::MAX` at once.
 const UNIT: usize = 64;
 /// Buffers that are all half full would otherwise wait for each other for ever.
-const LONGEST_WAIT: Duration = Duration::from_secs(5);
+const MAX_WAIT: Duration = Duration::from_secs(5);
 
-/// Room that many buffers share.
+/// A limit on the bytes that many buffers hold together.
 #[derive(Clone)]
 pub(super) struct Budget {
     common: Arc<Semaphore>,
     only_small: Arc<Semaphore>,
 }
 
-/// The budget stayed used up for [`LONGEST_WAIT`].
-pub(super) struct NoRoom;
+/// The budget stayed used up for [`MAX_WAIT`].
+pub(super) struct BudgetExhausted;
 
-/// Room that is given back when this is dropped.
+/// A share of a budget, given back when this is dropped.
 pub(super) type Reservation = SmallVec<[OwnedSemaphorePermit; 2]>;
 
 impl Budget {
@@ -40,22 +40,26 @@ impl Budget {
         }
     }
 
-    /// Waits for room for `bytes`, on behalf of a buffer that comes to `size` in all.
-    async fn acquire(&self, bytes: usize, size: usize) -> Result<OwnedSemaphorePermit, NoRoom> {
-        let permits = u32::try_from(bytes.div_ceil(UNIT)).map_err(|_| NoRoom)?;
+    /// Reserves `bytes` for a buffer whose whole size is `size`, waiting if need be.
+    async fn acquire(
+        &self,
+        bytes: usize,
+        size: usize,
+    ) -> Result<OwnedSemaphorePermit, BudgetExhausted> {
+        let permits = u32::try_from(bytes.div_ceil(UNIT)).map_err(|_| BudgetExhausted)?;
         let at_once =
             |semaphore: &Arc<Semaphore>| Arc::clone(semaphore).try_acquire_many_owned(permits).ok();
-        let spare = || {
+        let reserved = || {
             (size <= SMALL)
                 .then_some(&self.only_small)
                 .and_then(at_once)
         };
-        if let Some(permit) = at_once(&self.common).or_else(spare) {
+        if let Some(permit) = at_once(&self.common).or_else(reserved) {
             return Ok(permit);
         }
         let permit = Arc::clone(&self.common).acquire_many_owned(permits);
-        let permit = timeout(LONGEST_WAIT, permit).await;
-        permit.ok().and_then(Result::ok).ok_or(NoRoom)
+        let permit = timeout(MAX_WAIT, permit).await;
+        permit.ok().and_then(Result::ok).ok_or(BudgetExhausted)
     }
 }
 
@@ -80,14 +84,14 @@ impl<'a> Buffer<'a> {
         self.bytes.len()
     }
 
-    /// Makes room for `capacity` bytes in all.
-    pub(super) async fn grow_to(&mut self, capacity: usize) -> Result<(), NoRoom> {
+    /// Grows the buffer and its reservation to `capacity` bytes.
+    pub(super) async fn grow_to(&mut self, capacity: usize) -> Result<(), BudgetExhausted> {
         let held = self.bytes.capacity();
         if capacity <= held {
             return Ok(());
         }
         if held <= SMALL {
-            // Replaced whole, so that a buffer that grows large gives back room meant for small ones.
+            // Replaced whole, so that a buffer that grows large returns its permits to `only_small`.
             self.reservation = smallvec![self.budget.acquire(capacity, capacity).await?];
         } else {
             let more = self.budget.acquire(capacity - held, capacity).await?;
@@ -97,8 +101,8 @@ impl<'a> Buffer<'a> {
         Ok(())
     }
 
-    /// Appends `chunk`. Room is doubled when it runs out, up to the `most` that can be needed.
-    pub(super) async fn push(&mut self, chunk: &[u8], most: usize) -> Result<(), NoRoom> {
+    /// Appends `chunk`. The capacity doubles when it runs out, up to `most`.
+    pub(super) async fn push(&mut self, chunk: &[u8], most: usize) -> Result<(), BudgetExhausted> {
         let needed = self.len() + chunk.len();
         if needed > self.bytes.capacity() {
             let doubled = most.min(2 * self.bytes.capacity());
@@ -108,11 +112,11 @@ impl<'a> Buffer<'a> {
         Ok(())
     }
 
-    /// Room for `bytes` that are held elsewhere because of this buffer.
-    pub(super) async fn reserve_beside(
+    /// Reserves `bytes` for data outside this buffer, such as a frame queued for the caller.
+    pub(super) async fn reserve_extra(
         &self,
         bytes: usize,
-    ) -> Result<OwnedSemaphorePermit, NoRoom> {
+    ) -> Result<OwnedSemaphorePermit, BudgetExhausted> {
         self.budget.acquire(bytes, self.len()).await
     }
 

@@ -16,7 +16,7 @@ use super::key::digest;
 /// from one try to the next.
 pub(super) struct Fingerprint {
     of_bytes: [u8; 32],
-    /// For a multipart body, whose boundary most clients draw anew for each try.
+    /// For a multipart body, whose boundary most clients generate again for each try.
     of_parts: Option<[u8; 32]>,
 }
 

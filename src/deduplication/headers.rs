@@ -1,8 +1,8 @@
-//! Tells the fields that describe a result from those that describe one exchange.
+//! Chooses the header and trailer fields of a response that are stored and replayed.
 
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 
-const ABOUT_ONE_EXCHANGE: [&str; 24] = [
+const NOT_REPLAYED: [&str; 24] = [
     // The connection.
     "alt-svc",
     "connection",
@@ -11,7 +11,7 @@ const ABOUT_ONE_EXCHANGE: [&str; 24] = [
     "te",
     "transfer-encoding",
     "upgrade",
-    // The client's session, which may have moved on.
+    // The client's session, which may have changed since.
     "authentication-info",
     "clear-site-data",
     "dpop-nonce",
@@ -33,18 +33,18 @@ const ABOUT_ONE_EXCHANGE: [&str; 24] = [
     "x-request-id",
 ];
 
-/// Each provider puts its own words around these, in the names of quotas and delays.
-const ABOUT_PACING: [&str; 3] = ["ratelimit", "rate-limit", "retry-after"];
+/// Rate-limit fields are stale when replayed. Their names vary by provider, but contain one of these.
+const RATE_LIMIT_WORDS: [&str; 3] = ["ratelimit", "rate-limit", "retry-after"];
 
 /// The fields that are still true when they are replayed.
-pub(super) fn lasting(fields: &HeaderMap) -> impl Iterator<Item = (&HeaderName, &HeaderValue)> {
-    (fields.iter()).filter(|(name, _)| !is_about_one_exchange(name.as_str(), fields))
+pub(super) fn replayable(fields: &HeaderMap) -> impl Iterator<Item = (&HeaderName, &HeaderValue)> {
+    (fields.iter()).filter(|(name, _)| !is_excluded(name.as_str(), fields))
 }
 
-fn is_about_one_exchange(name: &str, fields: &HeaderMap) -> bool {
+fn is_excluded(name: &str, fields: &HeaderMap) -> bool {
     let mut hop_by_hop = (fields.get_all(header::CONNECTION).iter())
         .flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
-    ABOUT_ONE_EXCHANGE.contains(&name)
-        || ABOUT_PACING.iter().any(|word| name.contains(word))
+    NOT_REPLAYED.contains(&name)
+        || RATE_LIMIT_WORDS.iter().any(|word| name.contains(word))
         || hop_by_hop.any(|token| token.trim_ascii().eq_ignore_ascii_case(name.as_bytes()))
 }

@@ -14,7 +14,7 @@ use crate::check;
 use crate::header::IDEMPOTENCY_KEY;
 use crate::pipeline::CloneService;
 
-const MAX_WITHDRAWALS: usize = 4096;
+const MAX_RELEASE_TASKS: usize = 4096;
 const MAX_BUFFERED: usize = 256 << 20;
 const MAX_REQUEST_BODY: usize = 2 << 20;
 const MAX_RESPONSE_BODY: usize = 1 << 20;
@@ -34,12 +34,12 @@ pub struct DeduplicationLayer<T = MemoryStore> {
     pub(super) settings: Arc<Settings>,
 }
 
-/// Joins the text of a key to the caller of the request that carries it.
-type Scope = dyn Fn(&Parts, &[u8]) -> Option<Key> + Send + Sync;
+/// Makes the stored key from a request's caller and the text of its key header.
+type KeyFn = dyn Fn(&Parts, &[u8]) -> Option<Key> + Send + Sync;
 
 #[derive(Clone)]
 pub(super) struct Settings {
-    pub(super) scope: Arc<Scope>,
+    pub(super) key_fn: Arc<KeyFn>,
     pub(super) header: HeaderName,
     pub(super) key_required: bool,
     pub(super) retention: Duration,
@@ -49,17 +49,18 @@ pub(super) struct Settings {
     pub(super) max_request_body: usize,
     pub(super) max_response_body: usize,
     max_buffered: usize,
-    /// Apart from `answers`, so that new requests cannot cost running ones their records.
+    /// Separate from `answers`, so that new requests cannot use up the memory in which running
+    /// ones record their answers.
     pub(super) requests: Budget,
     pub(super) answers: Budget,
-    /// Every task that runs a handler or owes the store an outcome.
+    /// Every task that runs a handler or has yet to write an outcome to the store.
     pub(super) tasks: TaskTracker,
-    /// Bounds the tasks that take back failed claims.
-    pub(super) withdrawals: Arc<Semaphore>,
+    /// Bounds the tasks that release keys whose claim failed.
+    pub(super) release_tasks: Arc<Semaphore>,
 }
 
 impl DeduplicationLayer {
-    /// A layer that keeps keys in memory, apart for each value that `caller` returns.
+    /// A layer that keeps keys in memory, separately for each value that `caller` returns.
     ///
     /// Return something that the client cannot forge and that stays the same between tries, best an
     /// account id that authentication put in the request's extensions. A keyed request for which it
@@ -68,7 +69,7 @@ impl DeduplicationLayer {
         caller: impl Fn(&Parts) -> Option<C> + Send + Sync + 'static,
     ) -> Self {
         let settings = Settings {
-            scope: Arc::new(move |head, text| Some(Key::of_text(caller(head)?.as_ref(), text))),
+            key_fn: Arc::new(move |head, text| Some(Key::of_text(caller(head)?.as_ref(), text))),
             header: HeaderName::from_static(IDEMPOTENCY_KEY),
             key_required: false,
             retention: Duration::from_secs(24 * 3600),
@@ -81,7 +82,7 @@ impl DeduplicationLayer {
             requests: Budget::new(MAX_BUFFERED / 2, MAX_REQUEST_BODY),
             answers: Budget::new(MAX_BUFFERED / 2, MAX_RESPONSE_BODY),
             tasks: TaskTracker::new(),
-            withdrawals: Arc::new(Semaphore::new(MAX_WITHDRAWALS)),
+            release_tasks: Arc::new(Semaphore::new(MAX_RELEASE_TASKS)),
         };
         Self {
             store: Arc::default(),
@@ -169,7 +170,7 @@ impl<T> DeduplicationLayer<T> {
     }
 
     /// The most bytes of response body that are stored. A larger answer still reaches the first
-    /// caller, and repeats hear "outcome unknown".
+    /// caller, and repeats get "outcome unknown".
     pub fn max_response_body(self, bytes: usize) -> Self {
         self.resized(|settings| settings.max_response_body = bytes)
     }
@@ -179,7 +180,7 @@ impl<T> DeduplicationLayer<T> {
     /// twice its largest body if it is less. A store's own capacity comes on top.
     ///
     /// A body that finds no room within 5 seconds is given up. A request then gets a 503 and is not
-    /// run. An answer still reaches the first caller, and repeats hear "outcome unknown".
+    /// run. An answer still reaches the first caller, and repeats get "outcome unknown".
     ///
     /// # Panics
     ///

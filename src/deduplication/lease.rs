@@ -1,4 +1,4 @@
-//! One request's dealings with the store: take the key, keep it, and say how it ended.
+//! One request's calls to the store: claim the key, renew the lease, and write the outcome.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -13,17 +13,17 @@ use super::recording::Recorded;
 use super::{Claim, Key, Record, State, Store};
 use crate::error::BoxError;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-/// How long a store that is down is offered an outcome. After that the key reads as unknown.
-const PATIENCE: Duration = Duration::from_secs(600);
+const FIRST_BACKOFF: Duration = Duration::from_millis(50);
+const MAX_BACKOFF: Duration = Duration::from_secs(2);
+/// How long a failed write of an outcome is retried. After that the key reads as unknown.
+const STORE_RETRY_LIMIT: Duration = Duration::from_secs(600);
 
-/// How a request ended, as the store must learn it.
+/// How a request ended.
 pub(super) enum Outcome {
     DidNotAct,
     Acted {
         state: State,
-        /// An answer takes up room for as long as it is being offered to the store.
+        /// The answer counts against the memory budget until it has been written.
         _reservation: Option<Arc<Reservation>>,
     },
 }
@@ -65,15 +65,15 @@ impl<T: Store> Lease<T> {
         }
     }
 
-    /// Takes the key or renews the lease on it, unless another request's record is in the way.
+    /// Takes the key or renews the lease on it, or returns another request's record.
     pub(super) async fn take(&self) -> Result<Option<Record>, BoxError> {
-        self.in_time(self.store.write(&self.key, &self.claim, &State::Running))
+        self.with_timeout(self.store.write(&self.key, &self.claim, &State::Running))
             .await
     }
 
-    /// Renews the lease for as long as `work` takes. Work is never cancelled for want of a lease: a
-    /// lapsed one only makes repeats hear "outcome unknown" until the answer is in.
-    pub(super) async fn hold_during<F: Future>(&self, work: F) -> F::Output {
+    /// Renews the lease for as long as `work` takes. A failed renewal does not cancel the work: an
+    /// expired lease only makes repeats get "outcome unknown" until the answer is stored.
+    pub(super) async fn renew_during<F: Future>(&self, work: F) -> F::Output {
         let renewals = async {
             loop {
                 sleep(self.claim.lease / 3).await;
@@ -93,43 +93,44 @@ impl<T: Store> Lease<T> {
         if let Err(error) = self.report(&outcome).await {
             tracing::warn!(%error, "could not store the outcome of a keyed request; still trying");
             self.settings.tasks.clone().spawn(async move {
-                if !self.keep_reporting(&outcome).await {
+                if !self.report_with_retries(&outcome).await {
                     tracing::error!("gave up storing the outcome of a keyed request");
                 }
             });
         }
     }
 
-    /// Takes back a claim that failed, since only the store's reply may have been lost.
-    pub(super) fn withdraw(self) {
-        // Every request in an outage comes here. The earliest are the ones that may have got through.
-        if let Ok(permit) = Arc::clone(&self.settings.withdrawals).try_acquire_owned() {
+    /// Releases the key after a failed claim, which the store may have applied without replying.
+    pub(super) fn release_failed_claim(self) {
+        // In an outage every claim fails, so these tasks are bounded. The earliest claims get them,
+        // being the likeliest to have reached the store.
+        if let Ok(permit) = Arc::clone(&self.settings.release_tasks).try_acquire_owned() {
             self.settings.tasks.clone().spawn(async move {
-                self.keep_reporting(&Outcome::DidNotAct).await;
+                self.report_with_retries(&Outcome::DidNotAct).await;
                 drop(permit);
             });
         }
     }
 
-    async fn keep_reporting(&self, outcome: &Outcome) -> bool {
+    async fn report_with_retries(&self, outcome: &Outcome) -> bool {
         let tries = async {
-            let mut pause = FIRST_PAUSE;
+            let mut pause = FIRST_BACKOFF;
             while self.report(outcome).await.is_err() {
                 sleep(pause).await;
-                pause = LONGEST_PAUSE.min(pause * 2);
+                pause = MAX_BACKOFF.min(pause * 2);
             }
         };
-        timeout(PATIENCE, tries).await.is_ok()
+        timeout(STORE_RETRY_LIMIT, tries).await.is_ok()
     }
 
     async fn report(&self, outcome: &Outcome) -> Result<(), BoxError> {
         let Outcome::Acted { state, .. } = outcome else {
             return self
-                .in_time(self.store.release(&self.key, &self.claim))
+                .with_timeout(self.store.release(&self.key, &self.claim))
                 .await;
         };
         let found = self
-            .in_time(self.store.write(&self.key, &self.claim, state))
+            .with_timeout(self.store.write(&self.key, &self.claim, state))
             .await?;
         if found.is_some_and(|record| record.state != *state) {
             tracing::error!(
@@ -139,7 +140,7 @@ impl<T: Store> Lease<T> {
         Ok(())
     }
 
-    async fn in_time<R>(
+    async fn with_timeout<R>(
         &self,
         call: impl Future<Output = Result<R, BoxError>>,
     ) -> Result<R, BoxError> {

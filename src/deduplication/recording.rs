@@ -10,45 +10,45 @@ use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout_at};
 
 use super::Answer;
-use super::buffer::{Buffer, NoRoom, Reservation, counted};
+use super::buffer::{BudgetExhausted, Buffer, Reservation, counted};
 use super::content::Content;
 use super::layer::Settings;
-use super::relay::{self, Piece};
+use super::relay::{self, Message};
 use crate::body::Body;
 use crate::error::BoxError;
 
 /// Why an answer was not recorded.
-pub(super) enum Unrecorded {
+pub(super) enum RecordError {
     TooLarge,
-    NoRoom,
+    BudgetExhausted,
     TimedOut,
     Broken(BoxError),
 }
 
-impl Unrecorded {
+impl RecordError {
     pub(super) fn reason(&self) -> &'static str {
         match self {
             Self::TooLarge => "the response body is larger than `max_response_body`",
-            Self::NoRoom => "other answers have used up `max_buffered`",
+            Self::BudgetExhausted => "other answers have used up `max_buffered`",
             Self::TimedOut => "the response body did not end within `handler_timeout`",
             Self::Broken(_) => "the response body failed",
         }
     }
 }
 
-impl From<NoRoom> for Unrecorded {
-    fn from(NoRoom: NoRoom) -> Self {
-        Self::NoRoom
+impl From<BudgetExhausted> for RecordError {
+    fn from(BudgetExhausted: BudgetExhausted) -> Self {
+        Self::BudgetExhausted
     }
 }
 
-/// An answer, and the room that it takes until the store has it.
+/// An answer, and its share of the memory budget.
 pub(super) struct Recorded {
     pub(super) answer: Answer,
     pub(super) reservation: Arc<Reservation>,
 }
 
-/// An answer in the making: its encoded head, and as much of its body as has been read.
+/// An answer being recorded: its encoded head, and as much of its body as has been read.
 pub(super) struct Recording<'a> {
     buffer: Buffer<'a>,
     body_start: usize,
@@ -59,16 +59,16 @@ pub(super) struct Recording<'a> {
 }
 
 impl<'a> Recording<'a> {
-    /// Takes room for as much of `body` as is known to come, and reads none of it.
+    /// Reserves memory for the known length of `body`, and reads none of it.
     pub(super) async fn start(
         head: &Parts,
         body: &Body,
         settings: &'a Settings,
         deadline: Instant,
-    ) -> Result<Self, Unrecorded> {
+    ) -> Result<Self, RecordError> {
         let known = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
         if known > settings.max_response_body {
-            return Err(Unrecorded::TooLarge);
+            return Err(RecordError::TooLarge);
         }
         let head = Answer::encode_head(head);
         let limit = head.len().saturating_add(settings.max_response_body);
@@ -85,7 +85,7 @@ impl<'a> Recording<'a> {
     }
 
     /// Reads a body of known length, and returns a copy of it for the first caller too.
-    pub(super) async fn read(mut self, mut body: Body) -> Result<(Recorded, Body), Unrecorded> {
+    pub(super) async fn read(mut self, mut body: Body) -> Result<(Recorded, Body), RecordError> {
         let mut only_chunk = None;
         while let Some(frame) = self.next(&mut body).await? {
             let is_first = self.body_len() == 0;
@@ -108,37 +108,37 @@ impl<'a> Recording<'a> {
         mut self,
         body: &mut Body,
         caller: &relay::Sender,
-    ) -> Result<Recorded, Unrecorded> {
+    ) -> Result<Recorded, RecordError> {
         while let Some(frame) = self.next(body).await? {
-            let queued = size_of::<Piece>() + frame.data_ref().map_or(0, Bytes::len);
-            let room = async {
+            let queued = size_of::<Message>() + frame.data_ref().map_or(0, Bytes::len);
+            let permit = async {
                 self.keep(&frame).await?;
-                Ok(self.buffer.reserve_beside(queued).await?)
+                Ok(self.buffer.reserve_extra(queued).await?)
             };
-            match room.await {
-                Ok(room) => drop(caller.send(Piece::Frame(frame, Some(room)))),
-                Err(unrecorded) => {
-                    drop(caller.send(Piece::Frame(frame, None)));
-                    return Err(unrecorded);
+            match permit.await {
+                Ok(permit) => drop(caller.send(Message::Frame(frame, Some(permit)))),
+                Err(error) => {
+                    drop(caller.send(Message::Frame(frame, None)));
+                    return Err(error);
                 }
             }
         }
         Ok(self.finish())
     }
 
-    async fn next(&mut self, body: &mut Body) -> Result<Option<Frame<Bytes>>, Unrecorded> {
+    async fn next(&mut self, body: &mut Body) -> Result<Option<Frame<Bytes>>, RecordError> {
         let frame = timeout_at(self.deadline, body.frame()).await;
-        let frame = frame.map_err(|_| Unrecorded::TimedOut)?.transpose();
-        frame.map_err(|error| Unrecorded::Broken(error.into()))
+        let frame = frame.map_err(|_| RecordError::TimedOut)?.transpose();
+        frame.map_err(|error| RecordError::Broken(error.into()))
     }
 
-    async fn keep(&mut self, frame: &Frame<Bytes>) -> Result<(), Unrecorded> {
+    async fn keep(&mut self, frame: &Frame<Bytes>) -> Result<(), RecordError> {
         let Some(chunk) = frame.data_ref() else {
             self.trailers = frame.trailers_ref().cloned();
             return Ok(());
         };
         if chunk.len() > self.limit - self.buffer.len() {
-            return Err(Unrecorded::TooLarge);
+            return Err(RecordError::TooLarge);
         }
         Ok(self.buffer.push(chunk, self.limit).await?)
     }

@@ -10,23 +10,29 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use crate::body::Body;
 use crate::error::BoxError;
 
-pub(super) enum Piece {
-    /// With the room that it takes until the caller reads it.
+pub(super) enum Message {
+    /// With its share of the memory budget, held until the caller reads it.
     Frame(Frame<Bytes>, Option<OwnedSemaphorePermit>),
-    /// How the body goes on once the store has been told.
+    /// The rest of the body, or its error. Sent once the outcome is stored.
     Rest(Result<Body, BoxError>),
 }
 
-pub(super) type Sender = mpsc::UnboundedSender<Piece>;
+pub(super) type Sender = mpsc::UnboundedSender<Message>;
 
-/// A body that gives the pieces sent to it. The queue is bounded by the limits on a recording.
+/// A body that gives the messages sent to it. The queue is bounded by the limits on a recording.
 pub(super) fn channel() -> (Sender, Body) {
-    let (sender, pieces) = mpsc::unbounded_channel();
-    (sender, Body::new(Relay { pieces, rest: None }))
+    let (sender, messages) = mpsc::unbounded_channel();
+    (
+        sender,
+        Body::new(Relay {
+            messages,
+            rest: None,
+        }),
+    )
 }
 
 struct Relay {
-    pieces: mpsc::UnboundedReceiver<Piece>,
+    messages: mpsc::UnboundedReceiver<Message>,
     rest: Option<Body>,
 }
 
@@ -42,12 +48,12 @@ impl http_body::Body for Relay {
             if let Some(rest) = &mut self.rest {
                 return Pin::new(rest).poll_frame(cx).map_err(Into::into);
             }
-            let piece = ready!(self.pieces.poll_recv(cx));
+            let message = ready!(self.messages.poll_recv(cx));
             // A stream that was cut short must not look complete.
-            let cut_short = || Piece::Rest(Err("the response body was cut short".into()));
-            match piece.unwrap_or_else(cut_short) {
-                Piece::Frame(frame, _room) => return Poll::Ready(Some(Ok(frame))),
-                Piece::Rest(rest) => self.rest = Some(rest?),
+            let cut_short = || Message::Rest(Err("the response body was cut short".into()));
+            match message.unwrap_or_else(cut_short) {
+                Message::Frame(frame, _permit) => return Poll::Ready(Some(Ok(frame))),
+                Message::Rest(rest) => self.rest = Some(rest?),
             }
         }
     }

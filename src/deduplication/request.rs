@@ -8,7 +8,7 @@ use http::request::Parts;
 use http_body_util::BodyExt;
 use tokio::time::timeout;
 
-use super::buffer::{Buffer, NoRoom, SMALL, counted};
+use super::buffer::{BudgetExhausted, Buffer, SMALL, counted};
 use super::content::Content;
 use super::layer::Settings;
 use super::problem::Problem;
@@ -18,7 +18,7 @@ pub(super) const MAX_KEY_CHARS: usize = 255;
 
 /// The request's key, or `None` if the request passes through untouched.
 pub(super) fn key(head: &Parts, settings: &Settings) -> Result<Option<Key>, Problem> {
-    // A second layer below the first would find the key taken, and answer 409 for good.
+    // A second layer below the first would find the key taken, and always answer 409.
     let already_claimed = head.extensions.get::<Key>().is_some();
     if head.method.is_safe() || head.method == Method::CONNECT || already_claimed {
         return Ok(None);
@@ -37,7 +37,7 @@ pub(super) fn key(head: &Parts, settings: &Settings) -> Result<Option<Key>, Prob
     }
     match String::from_utf8_lossy(&text).chars().count() {
         0 => Err(Problem::KeyEmpty),
-        1..=MAX_KEY_CHARS => (settings.scope)(head, &text)
+        1..=MAX_KEY_CHARS => (settings.key_fn)(head, &text)
             .map(Some)
             .ok_or(Problem::CallerUnknown),
         _ => Err(Problem::KeyTooLong),
@@ -66,7 +66,7 @@ pub(super) async fn read(
             }
             Ok(chunk) => {
                 let pushed = push(&mut buffer, &chunk, size.lower() as usize, limit).await;
-                pushed.map_err(|NoRoom| Problem::Overloaded)?;
+                pushed.map_err(|BudgetExhausted| Problem::Overloaded)?;
             }
             Err(frame) => trailers = frame.into_trailers().ok(),
         }
@@ -76,14 +76,15 @@ pub(super) async fn read(
     Ok(Content { data, trailers })
 }
 
-/// A large body takes room for all of its `announced` length at once, since many that were half read
-/// would block each other. It does so only when some has arrived, since announcing costs nothing.
+/// A large body reserves its whole `announced` length at once, since half-read bodies could use up
+/// the budget and wait for each other. It does so only after [`SMALL`] bytes have arrived, so that a
+/// `Content-Length` alone cannot use up the budget.
 async fn push(
     buffer: &mut Buffer<'_>,
     chunk: &[u8],
     announced: usize,
     limit: usize,
-) -> Result<(), NoRoom> {
+) -> Result<(), BudgetExhausted> {
     if buffer.len() + chunk.len() > SMALL {
         buffer.grow_to(announced).await?;
     }

@@ -1,4 +1,4 @@
-//! The life of a keyed request, in a task of its own so that a disconnect cannot cut it short.
+//! Runs a keyed request, in a task of its own so that a disconnect cannot cancel it.
 
 use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
@@ -15,8 +15,8 @@ use super::fingerprint::Fingerprint;
 use super::layer::Settings;
 use super::lease::{Lease, Outcome};
 use super::problem::Problem;
-use super::recording::{Recording, Unrecorded};
-use super::relay::{self, Piece};
+use super::recording::{RecordError, Recording};
+use super::relay::{self, Message};
 use super::{Key, Record, State, Store};
 use crate::body::Body;
 use crate::clock;
@@ -30,9 +30,9 @@ pub(super) enum Reply<E> {
     Error(E),
 }
 
-/// What the first caller is still owed once the store has been told. Holding it back until then
-/// means that a caller who has the whole answer finds it stored.
-enum Owed<E> {
+/// The part of the first caller's reply that is sent only after the outcome is stored, so that a
+/// caller who has the whole answer can repeat the request and get it again.
+enum Deferred<E> {
     Reply(Reply<E>),
     RestOfStream(relay::Sender, Result<Body, BoxError>),
 }
@@ -56,29 +56,34 @@ pub(super) async fn run<S, B, T: Store>(
     match lease.take().await {
         Ok(None) => {}
         Ok(Some(record)) => {
-            let response = repeat(record, &fingerprint, lease.key);
+            let response = answer_repeat(record, &fingerprint, lease.key);
             return reply(response.map_or_else(Reply::Problem, Reply::Response));
         }
         Err(error) => {
             tracing::warn!(%error, "refused a keyed request: the idempotency store failed");
-            lease.withdraw();
+            lease.release_failed_claim();
             return reply(Reply::Problem(Problem::StoreUnavailable));
         }
     }
 
-    let work = first(inner, request, lease.key, &lease.settings, &mut reply);
+    let work = run_handler(inner, request, lease.key, &lease.settings, &mut reply);
     let ended = lease
-        .hold_during(AssertUnwindSafe(work).catch_unwind())
+        .renew_during(AssertUnwindSafe(work).catch_unwind())
         .await;
-    let (outcome, owed) = ended.unwrap_or_else(|_| no_answer(lease.key, "the handler panicked"));
+    let (outcome, deferred) =
+        ended.unwrap_or_else(|_| no_answer(lease.key, "the handler panicked"));
     lease.end(outcome).await;
-    match owed {
-        Owed::Reply(response) => reply(response),
-        Owed::RestOfStream(stream, rest) => drop(stream.send(Piece::Rest(rest))),
+    match deferred {
+        Deferred::Reply(response) => reply(response),
+        Deferred::RestOfStream(stream, rest) => drop(stream.send(Message::Rest(rest))),
     }
 }
 
-fn repeat(record: Record, fingerprint: &Fingerprint, key: Key) -> Result<Response<Body>, Problem> {
+fn answer_repeat(
+    record: Record,
+    fingerprint: &Fingerprint,
+    key: Key,
+) -> Result<Response<Body>, Problem> {
     match record.state {
         _ if !fingerprint.matches(record.fingerprint) => Err(Problem::KeyReused),
         State::Running => Err(Problem::StillRunning),
@@ -94,19 +99,19 @@ fn repeat(record: Record, fingerprint: &Fingerprint, key: Key) -> Result<Respons
 }
 
 /// Runs the handler and reads its answer. Only the head of a stream goes to `reply` from here.
-async fn first<S, B>(
+async fn run_handler<S, B>(
     mut inner: S,
     request: Request<Body>,
     key: Key,
     settings: &Settings,
     mut reply: impl FnMut(Reply<S::Error>),
-) -> (Outcome, Owed<S::Error>)
+) -> (Outcome, Deferred<S::Error>)
 where
     S: Service<Request<Body>, Response = Response<B>>,
     B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
     let deadline = clock::after(Instant::now(), settings.handler_timeout);
-    let not_run = |reply| (Outcome::DidNotAct, Owed::Reply(reply));
+    let not_run = |reply| (Outcome::DidNotAct, Deferred::Reply(reply));
     match timeout_at(deadline, poll_fn(|cx| inner.poll_ready(cx))).await {
         Ok(Ok(())) => {}
         Ok(Err(error)) => return not_run(Reply::Error(error)),
@@ -116,17 +121,17 @@ where
         Ok(Ok(response)) => response.map(Body::new),
         Ok(Err(error)) => {
             let outcome = unknown("the service failed");
-            return (outcome, Owed::Reply(Reply::Error(error)));
+            return (outcome, Deferred::Reply(Reply::Error(error)));
         }
         Err(_) => return no_answer(key, "the handler did not end within `handler_timeout`"),
     };
 
-    let owed = |response| Owed::Reply(Reply::Response(response));
+    let deferred = |response| Deferred::Reply(Reply::Response(response));
     if response.extensions().get::<DidNotAct>().is_some() {
-        return (Outcome::DidNotAct, owed(response));
+        return (Outcome::DidNotAct, deferred(response));
     }
     if response.status().is_informational() {
-        return (unknown("the connection was upgraded"), owed(response));
+        return (unknown("the connection was upgraded"), deferred(response));
     }
     let (head, mut body) = response.into_parts();
     let recording = match Recording::start(&head, &body, settings, deadline).await {
@@ -134,14 +139,14 @@ where
         Err(why) => {
             return (
                 unknown(why.reason()),
-                owed(Response::from_parts(head, body)),
+                deferred(Response::from_parts(head, body)),
             );
         }
     };
 
     if body.is_end_stream() || body.size_hint().exact().is_some() {
         return match recording.read(body).await {
-            Ok((recorded, body)) => (recorded.into(), owed(Response::from_parts(head, body))),
+            Ok((recorded, body)) => (recorded.into(), deferred(Response::from_parts(head, body))),
             Err(why) => no_answer(key, why.reason()),
         };
     }
@@ -154,19 +159,19 @@ where
         Err(why) => (
             unknown(why.reason()),
             match why {
-                Unrecorded::Broken(error) => Err(error),
+                RecordError::Broken(error) => Err(error),
                 // Only the recording ends. The caller reads the rest for itself.
                 _ => Ok(body),
             },
         ),
     };
-    (outcome, Owed::RestOfStream(stream, rest))
+    (outcome, Deferred::RestOfStream(stream, rest))
 }
 
 /// The handler may have acted, and there is nothing to give even the first caller.
-fn no_answer<E>(key: Key, reason: &'static str) -> (Outcome, Owed<E>) {
+fn no_answer<E>(key: Key, reason: &'static str) -> (Outcome, Deferred<E>) {
     let reply = Reply::Problem(Problem::OutcomeUnknown(key));
-    (unknown(reason), Owed::Reply(reply))
+    (unknown(reason), Deferred::Reply(reply))
 }
 
 fn unknown(reason: &'static str) -> Outcome {

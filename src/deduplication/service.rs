@@ -112,7 +112,7 @@ where
             head.extensions.insert(key);
             let request = Request::from_parts(head, content.into_body());
 
-            // The claim is made in the task too: a disconnect must not leave a key taken and idle.
+            // The claim is made in the task too: a disconnect must not leave a key claimed with no handler.
             let (caller, reply) = oneshot::channel();
             let task = run(inner, request, fingerprint, lease, caller).in_current_span();
             running.task_tracker().spawn(task);

@@ -7,13 +7,13 @@ use crate::error::BoxError;
 /// Where keys and their answers are kept.
 ///
 /// Each method must be atomic across everything that shares the store, and safe to repeat, since a
-/// reply can be lost. A store never drops a key before its time. One that is full returns an error,
+/// reply can be lost. A store never drops a key before it expires. One that is full returns an error,
 /// or makes room by turning old answers into [`State::Unknown`].
 /// Check your own with `testing::check_store` (feature `testing`).
 pub trait Store: Send + Sync + 'static {
     /// Sets the state of `key` if it is vacant, or if this claim's owner last wrote
     /// [`State::Running`] to it (even if that lease has lapsed), and returns `None`. Otherwise changes
-    /// nothing and returns the record that is in the way.
+    /// nothing and returns the existing record.
     ///
     /// `Running` reads as [`State::Unknown`] once [`Claim::lease`] has passed by the store's clock.
     /// The key becomes vacant [`Claim::lifetime`] after the last write.
@@ -41,7 +41,7 @@ pub trait Store: Send + Sync + 'static {
     ) -> impl Future<Output = Result<bool, BoxError>> + Send;
 }
 
-/// One request's bid for a key.
+/// One request's claim on a key.
 #[derive(Clone)]
 pub struct Claim {
     pub(crate) owner: [u8; 16],
@@ -61,7 +61,7 @@ impl Claim {
         &self.fingerprint
     }
 
-    /// How long [`State::Running`] is believed without being written again.
+    /// How long [`State::Running`] stays valid without being written again.
     pub fn lease(&self) -> Duration {
         self.lease
     }
@@ -104,7 +104,7 @@ impl fmt::Debug for Record {
 /// How far the request that took a key got.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum State {
-    /// The handler is at work.
+    /// The handler is running.
     Running,
     /// The handler may have acted, but there is no answer to give.
     Unknown,

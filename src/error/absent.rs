@@ -3,27 +3,27 @@
 #[cfg(not(feature = "reqwest"))]
 pub(super) mod reqwest {
     use crate::error::Fault;
-    use crate::error::diagnose::Link;
+    use crate::error::diagnose::ErrorRef;
 
-    pub(crate) fn symptom(_: Link<'_>) -> Option<Fault> {
+    pub(crate) fn likely_fault(_: ErrorRef<'_>) -> Option<Fault> {
         None
     }
 
-    pub(crate) fn inside_middleware(_: Link<'_>) -> Option<Link<'_>> {
+    pub(crate) fn inside_middleware(_: ErrorRef<'_>) -> Option<ErrorRef<'_>> {
         None
     }
 }
 
 #[cfg(not(feature = "tonic"))]
 pub(super) mod tonic {
-    use crate::error::diagnose::Link;
+    use crate::error::diagnose::ErrorRef;
     use crate::error::{Error, Fault};
 
-    pub(crate) fn decisive(_: Link<'_>) -> Option<Fault> {
+    pub(crate) fn definite_fault(_: ErrorRef<'_>) -> Option<Fault> {
         None
     }
 
-    pub(crate) fn is_transport(_: Link<'_>) -> bool {
+    pub(crate) fn is_transport(_: ErrorRef<'_>) -> bool {
         false
     }
 

@@ -64,7 +64,7 @@ pub enum Phase {
     Deadline,
 }
 
-/// The finer account behind [`ErrorKind`], from which the default verdict follows.
+/// A more detailed [`ErrorKind`], from which the default classifier makes its verdict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fault {
     Unreachable,

@@ -128,7 +128,7 @@ impl Error {
         self.0.fault.phase()
     }
 
-    /// For a local refusal, how long to stay away, if that is known.
+    /// For a local refusal, how long to wait before trying again, if that is known.
     pub fn retry_after(&self) -> Option<Duration> {
         self.0.retry_after
     }

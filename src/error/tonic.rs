@@ -5,24 +5,25 @@ use std::sync::Arc;
 
 use tonic::{Code, Status};
 
-use super::diagnose::{Link, while_connecting};
+use super::diagnose::{ErrorRef, while_connecting};
 use super::{Error, ErrorKind, Fault, Phase};
 
-pub(super) fn decisive(link: Link<'_>) -> Option<Fault> {
-    if link.is::<tonic::ConnectError>() {
-        return Some(while_connecting(link));
+pub(super) fn definite_fault(cause: ErrorRef<'_>) -> Option<Fault> {
+    if cause.is::<tonic::ConnectError>() {
+        return Some(while_connecting(cause));
     }
-    link.is::<tonic::TimeoutExpired>()
+    cause
+        .is::<tonic::TimeoutExpired>()
         .then_some(Fault::timed_out(Phase::Attempt))
 }
 
-pub(super) fn is_transport(link: Link<'_>) -> bool {
-    link.is::<tonic::transport::Error>()
+pub(super) fn is_transport(cause: ErrorRef<'_>) -> bool {
+    cause.is::<tonic::transport::Error>()
 }
 
 /// tonic takes the code that its caller sees from the first `Status` among an error's sources.
 pub(super) fn attach_status(mut error: Error) -> Error {
-    // A status with no cause is somebody's deliberate answer; the others are tonic's guesses.
+    // A status with no source was made on purpose. One with a source is tonic's guess at a code.
     let given = error
         .0
         .source

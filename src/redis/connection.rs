@@ -1,4 +1,4 @@
-//! A connection that replaces its socket when the server behind it is no longer the one to ask.
+//! A connection that replaces its socket when the server closes it, is demoted or stops replying.
 
 use std::fmt;
 use std::pin::pin;
@@ -16,13 +16,13 @@ use redis::{
 };
 use tokio::time::{Instant, sleep_until, timeout};
 
-/// A socket is replaced when a reply takes this long. Twice this is within the 5 s that recovery may
-/// take, which allows for a replacement that was opened just before the fault ended.
-const SILENCE: Duration = Duration::from_millis(1500);
+/// A socket is replaced when a reply takes this long. A replacement opened just before a fault ends
+/// can time out too, so recovery takes up to twice this, which is within the target of 5 s.
+const REPLY_TIMEOUT: Duration = Duration::from_millis(1500);
 /// The least time between two sockets, so that an outage causes no storm of connections.
-const RECONNECT_GAP: Duration = Duration::from_millis(50);
+const RECONNECT_INTERVAL: Duration = Duration::from_millis(50);
 /// Ends the wait of a caller that has no timeout of its own.
-const LONGEST_WAIT: Duration = Duration::from_secs(30);
+const MAX_WAIT: Duration = Duration::from_secs(30);
 
 /// A connection to one Redis endpoint that follows it through restarts and switchovers.
 ///
@@ -49,13 +49,14 @@ impl Connection {
         let now = Instant::now();
         let start = match &*current {
             Some(socket) if !socket.retired.load(Relaxed) => return Arc::clone(socket),
-            Some(socket) => now.max(socket.opened + RECONNECT_GAP),
+            Some(socket) => now.max(socket.opened + RECONNECT_INTERVAL),
             None => now,
         };
         Arc::clone(current.insert(Socket::open(Arc::clone(&self.client), start)))
     }
 
-    /// Sends a request on the current socket, and retires that socket if the reply speaks against it.
+    /// Sends a request on the current socket, and retires that socket if the request fails, times
+    /// out, or gets an error about the server's state.
     async fn send<T, F>(
         &self,
         request: impl FnOnce(MultiplexedConnection) -> F,
@@ -69,19 +70,19 @@ impl Connection {
             let connection = socket.connection.clone().await;
             request(connection.inspect_err(|_| socket.retire())?).await
         });
-        let unanswered = Unanswered(&socket);
-        let early = timeout(SILENCE, &mut reply).await;
-        std::mem::forget(unanswered);
+        let guard = RetireOnDrop(&socket);
+        let early = timeout(REPLY_TIMEOUT, &mut reply).await;
+        std::mem::forget(guard);
         let Ok(reply) = early else {
-            // The server may only be slow, so this request goes on waiting where it is.
+            // The server may only be slow, so this request keeps waiting on the old socket.
             socket.retire();
             return reply.await;
         };
-        let is_unfit = match &reply {
-            Ok(reply) => values(reply).iter().any(is_refusal),
+        let should_retire = match &reply {
+            Ok(reply) => values(reply).iter().any(is_server_state_error),
             Err(_) => true,
         };
-        if is_unfit {
+        if should_retire {
             socket.retire();
         }
         reply
@@ -89,7 +90,7 @@ impl Connection {
 }
 
 /// Whether the error is about the server's role or state, as `READONLY` is, and not about the command.
-fn is_refusal(reply: &Value) -> bool {
+fn is_server_state_error(reply: &Value) -> bool {
     let Value::ServerError(error) = reply else {
         return false;
     };
@@ -109,8 +110,8 @@ impl Socket {
         let connect = async move {
             sleep_until(at).await;
             let config = AsyncConnectionConfig::new()
-                .set_connection_timeout(Some(LONGEST_WAIT))
-                .set_response_timeout(Some(LONGEST_WAIT));
+                .set_connection_timeout(Some(MAX_WAIT))
+                .set_response_timeout(Some(MAX_WAIT));
             (client.get_multiplexed_async_connection_with_config(&config)).await
         };
         let connection = connect.boxed().shared();
@@ -128,13 +129,14 @@ impl Socket {
     }
 }
 
-/// Dropped when a caller gives up. One with a short timeout never waits for [`SILENCE`] to pass.
-struct Unanswered<'a>(&'a Socket);
+/// Retires the socket if the caller drops its request. Otherwise callers whose timeout is shorter
+/// than [`REPLY_TIMEOUT`] would never replace a dead socket.
+struct RetireOnDrop<'a>(&'a Socket);
 
-impl Drop for Unanswered<'_> {
+impl Drop for RetireOnDrop<'_> {
     fn drop(&mut self) {
         // A new socket is given time to connect.
-        if self.0.opened.elapsed() >= SILENCE {
+        if self.0.opened.elapsed() >= REPLY_TIMEOUT {
             self.0.retire();
         }
     }

@@ -1,4 +1,4 @@
-//! Asks servers whether they keep what they have acknowledged.
+//! Checks that servers neither evict keys nor lose them in a restart.
 
 use redis::{InfoDict, Value};
 

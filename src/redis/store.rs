@@ -12,7 +12,7 @@ use crate::deduplication::{Answer, Claim, Key, Record, Resolution, State, Store}
 use crate::error::BoxError;
 
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("store.lua")));
-/// Keeps a connection that reports its timeouts at once from being asked in a busy loop.
+/// The wait before a timed-out command is sent again, in case the connection times out at once.
 const RESEND_DELAY: Duration = Duration::from_millis(10);
 
 /// A [`Store`] that many processes share. Leases and expiry follow the Redis server's clock.
@@ -62,7 +62,7 @@ impl RedisStore {
     }
 
     /// As [`new`](Self::new) without the checks, for a user that may not run `INFO` or a process that
-    /// must start while Redis is down. You answer for the server's settings.
+    /// must start while Redis is down. Check the server's settings yourself.
     pub fn new_unchecked(connection: impl ConnectionLike + Clone + Send + Sync + 'static) -> Self {
         Self {
             connection: AnyConnection::new(connection),
@@ -86,8 +86,8 @@ impl RedisStore {
         self.connection.run(&SCRIPT, &name, arguments).await
     }
 
-    /// For the calls that the layer times, which are safe to repeat. A connection's own timeout may
-    /// be shorter than `store_timeout`, and must not end the wait.
+    /// Repeats the call whenever the connection times out, since its timeout may be shorter than
+    /// the layer's `store_timeout`, which ends the wait. The scripts are safe to repeat.
     async fn run_until_answered<T: FromRedisValue>(
         &self,
         key: &Key,

@@ -77,7 +77,7 @@ pub enum EventKind {
     /// The server throttled an attempt.
     #[non_exhaustive]
     Throttled {
-        /// The time that it asked us to stay away.
+        /// How long it asked the client to wait.
         delay: Option<Duration>,
     },
     /// A circuit changed state.
@@ -90,7 +90,7 @@ pub enum EventKind {
         /// Why, such as `failure_rate` or `probe_failed`.
         reason: &'static str,
     },
-    /// A slow attempt was joined by a second one.
+    /// A second attempt was started beside a slow one.
     #[non_exhaustive]
     Hedged {
         /// How long the first had been running.

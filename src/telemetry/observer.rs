@@ -7,7 +7,7 @@ use crate::dependency::Dependency;
 
 type Hook = Arc<dyn Fn(&Event<'_>) + Send + Sync>;
 
-/// Sends each event everywhere that it should go.
+/// Sends each event to the log, the metrics, the counters and the user's hook.
 #[derive(Clone, Default)]
 pub(crate) struct Observer {
     hook: Option<Hook>,

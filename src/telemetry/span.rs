@@ -14,7 +14,7 @@ const KNOWN_METHODS: [&str; 10] = [
 
 #[inline]
 pub(crate) fn attempt_span(dependency: &Dependency, method: &Method, resend_count: u32) -> Span {
-    // With tracing's `log` feature, which axum turns on, a span that nobody wants is still filled in.
+    // With tracing's `log` feature, which axum turns on, even a disabled span evaluates its fields.
     if LevelFilter::current() < LevelFilter::INFO {
         return Span::none();
     }

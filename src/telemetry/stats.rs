@@ -12,7 +12,7 @@ pub struct Stats {
     pub retries: u64,
     /// Calls that succeeded on a retry.
     pub retries_succeeded: u64,
-    /// Calls that ended in a failure that might have passed. A permanent one, such as a 404, is
+    /// Calls that ended in a transient failure. A permanent one, such as a 404, is
     /// not counted.
     pub calls_given_up: u64,
 }

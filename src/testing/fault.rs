@@ -4,7 +4,7 @@ use std::{fmt, io};
 use crate::error::Unsent;
 
 /// A scripted failure of the connection. It travels inside an `io::Error`, from which the
-/// loopback server takes it back out to act it on the socket.
+/// loopback server extracts it to break the socket in that way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Fault {
     Refused,

@@ -87,7 +87,7 @@ impl<S> Layer<S> for FaultLayer {
     }
 }
 
-/// Alternatives laid end to end between 0 and 1, each with the point at which it ends.
+/// Weighted choices, each stored with the cumulative probability up to and including it.
 #[derive(Clone, Debug)]
 struct Shares<T>(Arc<Vec<(f64, T)>>);
 

@@ -124,7 +124,7 @@ impl Reply {
         self.then(Part::Data(chunk.into()))
     }
 
-    /// Adds a silence to the body, counted from when the reader gets there.
+    /// Adds a pause to the body, which starts when the reader reaches it.
     pub fn pause(self, length: Duration) -> Self {
         self.then(Part::Pause(length))
     }

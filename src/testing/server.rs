@@ -129,7 +129,7 @@ async fn accept(listener: TcpListener, upstream: Upstream, count: Arc<AtomicUsiz
 
 async fn serve_connection(stream: TcpStream, upstream: Upstream) -> io::Result<()> {
     stream.set_nodelay(true)?;
-    // hyper only ever behaves well, so faults are acted on a second handle to its socket.
+    // hyper cannot be told to break a connection, so faults use a second handle to its socket.
     let stream = stream.into_std()?;
     let socket = stream.try_clone()?;
     let stream = TokioIo::new(TcpStream::from_std(stream)?);

@@ -1,4 +1,4 @@
-//! The entries of a memory store, and what they add up to.
+//! The entries of a memory store, and their total size.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -29,7 +29,7 @@ impl MemoryStore {
 
     /// A store whose keys and answers take up at most this many bytes.
     ///
-    /// To stay within that it drops the oldest answers and keeps their keys, so a repeat of one hears
+    /// To stay within that it drops the oldest answers and keeps their keys, so a repeat of one gets
     /// "outcome unknown" and is not run. New keys are refused only once keys alone fill the store, at
     /// about 250 bytes each.
     ///

@@ -1,6 +1,6 @@
 //! Writes events to the `metrics` crate.
 //!
-//! No handle is kept: each event asks the recorder of the moment, which may have been installed
+//! No handle is kept: each event looks up the current recorder, which may have been installed
 //! late or only for this thread.
 
 mod series;
@@ -99,7 +99,7 @@ fn record_trouble(series: &'static Series, kind: EventKind) {
     counter.increment(1);
 }
 
-/// Keeps the gauge true when a circuit starts or ends in trouble, which is no event.
+/// Updates the gauge when a circuit is created or dropped while not closed, which emits no event.
 pub(crate) fn move_circuit(dependency: &Dependency, from: CircuitState, to: CircuitState) {
     if from != to {
         show_circuit(Series::of(dependency), from, to);

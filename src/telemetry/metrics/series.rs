@@ -10,14 +10,14 @@ use super::{ATTEMPTS, DEPENDENCY};
 use crate::dependency::Dependency;
 
 const MAX_LABELS: usize = 256;
-/// Half stay empty, so that every search ends soon.
+/// Half of the slots stay empty, which keeps probe sequences short.
 const SLOTS: usize = 2 * MAX_LABELS;
 
-/// What is kept for one value of the label.
+/// The cached metric key and circuit counts for one value of the label.
 pub(super) struct Series {
     pub(super) label: String,
     pub(super) attempts: Key,
-    /// The circuits that entered each state, less those that left it.
+    /// For each state, the number of circuits that entered it minus the number that left it.
     pub(super) circuits: Mutex<[i64; 3]>,
 }
 
@@ -28,7 +28,7 @@ impl Series {
         static UNNAMED: LazyLock<Series> = LazyLock::new(|| Series::new("unnamed".into()));
         static OTHER: LazyLock<Series> = LazyLock::new(|| Series::new("other".into()));
 
-        // Each `layer()` call makes another of these, and its number means nothing after a restart.
+        // Unnamed dependencies share one label: each `layer()` call numbers a new one.
         if dependency.is_anonymous() {
             return &UNNAMED;
         }

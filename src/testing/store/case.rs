@@ -16,7 +16,7 @@ pub(super) fn claim(lease: Duration, retention: Duration) -> Claim {
     }
 }
 
-/// Bytes that are not text, as answers seldom are.
+/// Not valid UTF-8, to catch a store that treats answers as text.
 pub(super) fn answer(len: usize) -> Answer {
     Answer::from_bytes((0..=u8::MAX).cycle().take(len).collect::<Vec<_>>())
 }
@@ -48,7 +48,7 @@ impl<'a, T: Store> Case<'a, T> {
         case
     }
 
-    /// A key whose lease has lapsed, and a claim of its owner's with a long one.
+    /// A key whose lease has expired, and a claim by the same owner with a long lease.
     pub(super) async fn lapsed(store: &'a T) -> (Self, Claim) {
         let owner = claim(SHORT, LONG);
         let case = Self::running(store, &owner).await;

@@ -1,8 +1,8 @@
-//! Records a streamed request body while it is sent, so that later attempts can send it again.
+//! Buffers a streamed request body while it is sent, so that later attempts can send it again.
 
+mod reservation;
 #[cfg(test)]
 mod tests;
-mod total;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -13,43 +13,43 @@ use http::HeaderMap;
 use http_body::{Body as _, Frame, SizeHint};
 use parking_lot::Mutex;
 
-use self::total::Reservation;
+use self::reservation::Reservation;
 use super::boxed::Body;
 use super::retyped::Polled;
 use super::upload::Upload;
 use crate::error::{Error, Fault};
 
-/// However small the cap, this many chunks may be kept.
+/// Each chunk costs memory besides its bytes, so their number is limited too, but never below this.
 const MIN_CHUNKS: usize = 1024;
 
-/// A handle from which attempts get their [`Cursor`]s. Recording stops when the last one is dropped.
-pub(super) struct Tape(Arc<Mutex<Recording>>);
+/// A handle from which attempts get their [`Cursor`]s. Buffering stops when the last one is dropped.
+pub(super) struct ReplayBuffer(Arc<Mutex<SharedState>>);
 
-struct Recording {
-    /// `None` once it has ended.
+struct SharedState {
+    /// The caller's body, or `None` once it has ended.
     source: Option<Body>,
     chunks: Vec<Bytes>,
     trailers: Option<HeaderMap>,
-    kept: usize,
+    buffered_bytes: usize,
     cap: usize,
     reservation: Reservation,
     /// Nothing is missing from the start, and the source has not failed.
     replayable: bool,
-    /// The one cursor that may read an unfinished source. Earlier ones are cut off.
+    /// The id of the one cursor that may read an unfinished source. Earlier cursors get an error.
     reader: u32,
     reader_waker: Option<Waker>,
     handles: u32,
     size: SizeHint,
 }
 
-impl Tape {
+impl ReplayBuffer {
     pub(super) fn new(source: Body) -> Self {
-        Self(Arc::new(Mutex::new(Recording {
+        Self(Arc::new(Mutex::new(SharedState {
             size: source.size_hint(),
             source: Some(source),
             chunks: Vec::new(),
             trailers: None,
-            kept: 0,
+            buffered_bytes: 0,
             cap: 0,
             reservation: Reservation::default(),
             replayable: true,
@@ -61,9 +61,9 @@ impl Tape {
 
     /// Another handle, which keeps up to `cap` bytes.
     pub(super) fn share(&self, cap: usize) -> Self {
-        let mut recording = self.0.lock();
-        recording.handles += 1;
-        recording.cap = recording.cap.max(cap);
+        let mut state = self.0.lock();
+        state.handles += 1;
+        state.cap = state.cap.max(cap);
         Self(self.0.clone())
     }
 
@@ -75,16 +75,16 @@ impl Tape {
         self.0.lock().is_complete()
     }
 
-    /// Cuts off the attempt in progress, which could otherwise read past the cap before the next
-    /// one starts. Does nothing and returns false if it is too late for that.
+    /// Invalidates the current cursor, which could otherwise read past the cap before the next
+    /// attempt starts. Does nothing and returns false if the body can no longer be replayed.
     pub(super) fn rewind(&self) -> bool {
-        let mut recording = self.0.lock();
-        if !recording.replayable {
+        let mut state = self.0.lock();
+        if !state.replayable {
             return false;
         }
-        recording.reader += 1;
-        let waker = recording.reader_waker.take();
-        drop(recording);
+        state.reader += 1;
+        let waker = state.reader_waker.take();
+        drop(state);
         if let Some(waker) = waker {
             waker.wake();
         }
@@ -95,7 +95,7 @@ impl Tape {
         let upload = Upload::default();
         let id = self.0.lock().reader;
         let cursor = Cursor {
-            recording: self.0.clone(),
+            state: self.0.clone(),
             id,
             next: 0,
             sent: 0,
@@ -106,18 +106,18 @@ impl Tape {
     }
 }
 
-impl Drop for Tape {
+impl Drop for ReplayBuffer {
     fn drop(&mut self) {
         self.0.lock().handles -= 1;
     }
 }
 
-impl Recording {
+impl SharedState {
     fn is_complete(&self) -> bool {
         self.replayable && self.source.is_none()
     }
 
-    /// Reads the source's next chunk, setting its trailers aside.
+    /// Reads the source's next chunk, and stores its trailers when they come.
     fn poll_source(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Error>>> {
         let Some(source) = &mut self.source else {
             return Poll::Ready(None);
@@ -147,10 +147,10 @@ impl Recording {
     }
 
     fn keep(&mut self, chunk: &Bytes) {
-        self.kept = self.kept.saturating_add(chunk.len());
+        self.buffered_bytes = self.buffered_bytes.saturating_add(chunk.len());
         // A body that is a single chunk was in memory all along, so the cap saves nothing.
         let in_memory = self.chunks.is_empty() && self.source.is_none();
-        let fits = self.kept <= self.cap
+        let fits = self.buffered_bytes <= self.cap
             && self.chunks.len() < MIN_CHUNKS.max(self.cap / size_of::<Bytes>());
         let wanted = self.replayable && self.handles > 0;
         let size = chunk.len() + size_of::<Bytes>();
@@ -168,9 +168,9 @@ impl Recording {
     }
 }
 
-/// One attempt's body: first what was recorded, then the rest of the source.
+/// One attempt's body: first the buffered chunks, then the rest of the source.
 pub(super) struct Cursor {
-    recording: Arc<Mutex<Recording>>,
+    state: Arc<Mutex<SharedState>>,
     id: u32,
     next: usize,
     sent: u64,
@@ -179,22 +179,22 @@ pub(super) struct Cursor {
 }
 
 impl Cursor {
-    fn poll_recording(&mut self, cx: &mut Context<'_>) -> Polled {
-        let mut recording = self.recording.lock();
-        if self.id != recording.reader && !recording.is_complete() {
+    fn poll_shared(&mut self, cx: &mut Context<'_>) -> Polled {
+        let mut state = self.state.lock();
+        if self.id != state.reader && !state.is_complete() {
             let why = "the upload was abandoned for a later attempt";
             return Poll::Ready(Some(Err(Error::new(Fault::Abandoned(why)))));
         }
-        let chunk = match recording.chunks.get(self.next) {
+        let chunk = match state.chunks.get(self.next) {
             Some(chunk) => Some(chunk.clone()),
-            None => ready!(recording.poll_source(cx))
+            None => ready!(state.poll_source(cx))
                 .transpose()
                 .inspect_err(|_| self.upload.fail())?,
         };
         let Some(chunk) = chunk else {
             self.ended = true;
             return Poll::Ready(
-                recording
+                state
                     .trailers
                     .clone()
                     .map(|trailers| Ok(Frame::trailers(trailers))),
@@ -202,9 +202,8 @@ impl Cursor {
         };
         self.next += 1;
         self.sent += chunk.len() as u64;
-        self.ended = recording.source.is_none()
-            && recording.trailers.is_none()
-            && self.next >= recording.chunks.len();
+        self.ended =
+            state.source.is_none() && state.trailers.is_none() && self.next >= state.chunks.len();
         self.upload.took(chunk.len() as u64);
         Poll::Ready(Some(Ok(Frame::data(chunk))))
     }
@@ -218,7 +217,7 @@ impl http_body::Body for Cursor {
         if self.ended {
             return Poll::Ready(None);
         }
-        let polled = self.poll_recording(cx);
+        let polled = self.poll_shared(cx);
         if polled.is_pending() {
             self.upload.starve();
         } else if self.ended {
@@ -232,7 +231,7 @@ impl http_body::Body for Cursor {
     }
 
     fn size_hint(&self) -> SizeHint {
-        let whole = &self.recording.lock().size;
+        let whole = &self.state.lock().size;
         let mut left = SizeHint::new();
         left.set_lower(whole.lower().saturating_sub(self.sent));
         if let Some(upper) = whole.upper() {

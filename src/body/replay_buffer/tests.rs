@@ -1,4 +1,4 @@
-//! Any stream, read and rewound in any way, against a model of what should be kept.
+//! Any stream, read and rewound in any way, against a model of what should be buffered_bytes.
 
 use std::collections::VecDeque;
 use std::pin::Pin;
@@ -11,7 +11,7 @@ use http_body::{Body as _, Frame, SizeHint};
 use parking_lot::Mutex;
 use proptest::prelude::*;
 
-use super::{Cursor, Tape};
+use super::{Cursor, ReplayBuffer};
 use crate::body::Body;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -119,10 +119,10 @@ proptest! {
         let whole: Vec<_> = script.iter().filter(|step| **step != Step::Pending).cloned().collect();
         // A lone chunk that is known to be the last was in memory anyway.
         let in_memory = announces_end && matches!(script[..], [.., Step::Data(_), Step::End]) && whole.len() == 2;
-        let tape = Tape::new(Body::new(source.clone())).share(cap);
+        let buffer = ReplayBuffer::new(Body::new(source.clone())).share(cap);
 
         for polls in polls.into_iter().chain([ALL]) {
-            let (mut cursor, _) = tape.cursor();
+            let (mut cursor, _) = buffer.cursor();
             let mut got = read(&mut cursor, polls);
             prop_assert!(whole.starts_with(&got), "{got:?}");
             prop_assert!(polls < ALL || got == whole, "{got:?}");
@@ -130,10 +130,10 @@ proptest! {
 
             let taken = &script[..script.len() - source.rest.lock().len()];
             let replayable = !taken.contains(&Step::Fail) && (length(taken) <= cap || in_memory);
-            prop_assert_eq!(tape.rewind(), replayable);
+            prop_assert_eq!(buffer.rewind(), replayable);
 
             // An attempt that is cut off fails, and never passes a part off as the whole.
-            let cut_off = replayable && !tape.is_complete();
+            let cut_off = replayable && !buffer.is_complete();
             if matches!(got.last(), None | Some(Step::Data(_))) {
                 let rest = read(&mut cursor, ALL);
                 if cut_off {

@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 const TOTAL: usize = 256 << 20;
-/// The last eighth of the total is kept for buffers up to this size, so that a crowd of large
-/// uploads does not cost ordinary calls their retries.
+/// The last eighth of the total is kept for buffers up to this size, so that small requests
+/// can still be retried while large uploads use up the rest.
 const SMALL: usize = 64 << 10;
 
 static USED: AtomicUsize = AtomicUsize::new(0);
