@@ -1,6 +1,5 @@
 //! Bounds extra attempts by what a dependency's successes have earned.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use tokio::time::Instant;
@@ -109,7 +108,7 @@ impl Accounts {
 
     /// One dependency's budget, for the length of a call.
     #[inline]
-    pub(crate) fn of(&self, dependency: u64, now: Instant) -> CallBudget<'_> {
+    pub(crate) fn of(&self, dependency: u64, now: Instant) -> CallBudget {
         let account = self.accounts.get_or_insert(dependency, now, || Account {
             spent: Summarized::new(Spent {
                 tokens: 0.0,
@@ -118,20 +117,20 @@ impl Accounts {
             calls: Counters::default(),
         });
         CallBudget {
-            budget: &self.budget,
-            account,
+            budget: self.budget,
+            account: account.into_owned(),
             lends: false,
         }
     }
 }
 
-pub(crate) struct CallBudget<'a> {
-    budget: &'a Budget,
-    account: Cow<'a, Arc<Account>>,
+pub(crate) struct CallBudget {
+    budget: Budget,
+    account: Arc<Account>,
     lends: bool,
 }
 
-impl CallBudget<'_> {
+impl CallBudget {
     /// Lends to the budget until this is dropped.
     #[inline]
     pub(crate) fn lending(mut self) -> Self {
@@ -171,7 +170,7 @@ impl CallBudget<'_> {
     }
 }
 
-impl Drop for CallBudget<'_> {
+impl Drop for CallBudget {
     #[inline]
     fn drop(&mut self) {
         if self.lends {

@@ -6,6 +6,7 @@
 // The shared vocabulary.
 mod body;
 mod budget;
+mod call;
 mod check;
 pub mod classify;
 mod clock;
@@ -15,10 +16,10 @@ mod error;
 mod grpc;
 mod header;
 mod jitter;
-mod pipeline;
 mod policy;
 mod report;
 mod route;
+mod service;
 mod state;
 pub mod telemetry;
 
@@ -61,12 +62,13 @@ pub use idempotency::IdempotencyKeyLayer;
 pub use integration::{Inbound, InboundLayer};
 #[cfg(feature = "reqwest")]
 pub use integration::{RedirectsOff, ReqwestService};
-pub use pipeline::{CloneService, ResponseFuture};
+pub use call::CallInfo;
+pub use service::CloneService;
 pub use policy::{Deadline, DidNotAct, RequestPolicy};
 pub use rate_limit::{Cost, Rate, RateLimitLayer};
 pub use report::{Report, ReportExt, StopReason};
 pub use retry::{Backoff, Jitter, RetryLayer};
-pub use stack::{Resilience, ResilienceLayer};
+pub use stack::{Resilience, ResilienceLayer, ResponseFuture};
 pub use telemetry::CircuitState;
 pub use timeout::{ConnectTimeoutLayer, TimeoutLayer};
 

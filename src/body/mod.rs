@@ -15,7 +15,7 @@ pub(crate) use read_ahead::ReadAhead;
 pub use replay::Replay;
 pub use replayable::ReplayBody;
 pub use response::ResponseBody;
-pub(crate) use response::{BodyEnd, BodyWatcher};
+pub(crate) use response::{BodyEnd, BodyState, BodyWatcher};
 pub(crate) use upload::{Progress, Upload};
 
 /// How much of a streamed request body is kept for another attempt.

@@ -68,6 +68,13 @@ impl Drop for Watches {
 pub struct ResponseBody<B> {
     #[pin]
     source: Source<B>,
+    /// Of layers that share a call, only the outermost has one.
+    state: Option<Box<BodyState>>,
+}
+
+/// What the layers have to do while a response body is read.
+#[derive(Default)]
+pub(crate) struct BodyState {
     timer: BodyTimer,
     watches: Watches,
     grpc: bool,
@@ -75,6 +82,24 @@ pub struct ResponseBody<B> {
     owes_status: bool,
     attempts: u32,
     key: Option<Key>,
+}
+
+impl BodyState {
+    #[inline]
+    pub(crate) fn new(
+        grpc: bool,
+        owes_status: bool,
+        idle: Option<Duration>,
+        deadline: Option<Instant>,
+        upload: Option<Upload>,
+    ) -> Box<Self> {
+        Box::new(Self {
+            timer: BodyTimer::new(idle, deadline, upload),
+            grpc,
+            owes_status,
+            ..Self::default()
+        })
+    }
 }
 
 #[pin_project(project = SourceProjection)]
@@ -86,83 +111,66 @@ enum Source<B> {
 
 impl<B> ResponseBody<B> {
     #[inline]
-    pub(crate) fn new(
-        body: B,
-        grpc: bool,
-        idle: Option<Duration>,
-        deadline: Option<Instant>,
-        upload: Option<Upload>,
-    ) -> Self {
-        let timer = BodyTimer::new(idle, deadline, upload);
-        Self {
-            source: Source::Original(body),
-            timer,
-            watches: Watches::default(),
-            grpc,
-            owes_status: false,
-            attempts: 1,
-            key: None,
-        }
-    }
-
-    #[inline]
-    pub(crate) fn owe_status(&mut self) {
-        self.owes_status = true;
-    }
-
-    /// Sets what the report of an error from this body says about the call.
-    #[inline]
-    pub(crate) fn reporting(&mut self, attempts: u32, key: Option<Key>) {
-        (self.attempts, self.key) = (attempts, key);
+    pub(crate) fn new(body: B, state: Option<Box<BodyState>>) -> Self {
+        let source = Source::Original(body);
+        Self { source, state }
     }
 
     pub(crate) fn boxed(body: Body, grpc: bool) -> Self {
         Self {
             source: Source::Boxed(body),
-            timer: BodyTimer::default(),
-            watches: Watches::default(),
-            grpc,
-            owes_status: false,
-            attempts: 1,
-            key: None,
+            state: grpc.then(|| BodyState::new(true, false, None, None, None)),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn take_state(&mut self) -> Option<Box<BodyState>> {
+        self.state.take()
+    }
+
+    /// Sets what the report of an error from this body says about the call.
+    #[inline]
+    pub(crate) fn reporting(&mut self, attempts: u32, key: Option<Key>) {
+        if attempts > 1 || key.is_some() {
+            let state = self.state.get_or_insert_default();
+            (state.attempts, state.key) = (attempts, key);
         }
     }
 
     pub(super) fn is_grpc(&self) -> bool {
-        self.grpc
+        self.state.as_ref().is_some_and(|state| state.grpc)
     }
 
     #[inline]
     pub(crate) fn watch(&mut self, watcher: Arc<dyn BodyWatcher>, token: u64) {
-        let earlier = self.watches.0.take().map(Box::new);
-        self.watches.0 = Some(Watch {
+        let watches = &mut self.state.get_or_insert_default().watches;
+        watches.0 = Some(Watch {
             watcher,
             token,
-            earlier,
+            earlier: watches.0.take().map(Box::new),
         });
     }
 
     /// Lets go of the source, so that a failed body holds no connection.
     #[cold]
     fn fail(self: Pin<&mut Self>, error: Error) -> Polled {
-        let mut this = self.project();
+        let mut body = self.project();
+        let mut this = body.state.take().unwrap_or_default();
         let mut error = match error.fault() {
             Fault::BodyBroken if error.is_reset_by_our_upload() => {
                 error.with_fault(Fault::UploadFailed)
             }
-            Fault::BodyBroken if *this.grpc && grpc::is_due(this.timer.deadline()) => {
+            Fault::BodyBroken if this.grpc && grpc::is_due(this.timer.deadline()) => {
                 error.with_fault(Fault::timed_out(Phase::Deadline))
             }
             _ => error,
         };
         let report = error.report_mut();
-        report.attempts = report.attempts.max(*this.attempts);
+        report.attempts = report.attempts.max(this.attempts);
         report.key = this.key.as_ref().map(Key::to_header).or(report.key.take());
-        *this.owes_status = false;
-        this.source.set(Source::Boxed(Body::empty()));
-        *this.timer = BodyTimer::default();
+        body.source.set(Source::Boxed(Body::empty()));
         this.watches.end(BodyEnd::Broken(&error));
-        Poll::Ready(Some(Err(if *this.grpc { error.for_grpc() } else { error })))
+        Poll::Ready(Some(Err(if this.grpc { error.for_grpc() } else { error })))
     }
 }
 
@@ -180,16 +188,21 @@ where
             SourceProjection::Original(body) => poll_normalized(body, cx),
             SourceProjection::Boxed(body) => Pin::new(body).poll_frame(cx),
         };
-        let last = polled.is_ready() && self.is_end_stream();
-        let this = self.as_mut().project();
+        let last = self.state.is_some() && polled.is_ready() && self.is_end_stream();
+        let Some(this) = self.as_mut().project().state else {
+            return match polled {
+                Poll::Ready(Some(Err(error))) => self.fail(error),
+                polled => polled,
+            };
+        };
         let expired = match polled {
             Poll::Ready(Some(Ok(mut frame))) => {
                 match frame.trailers_mut() {
-                    Some(trailers) if *this.grpc => {
+                    Some(trailers) if this.grpc => {
                         if grpc::echoes_the_deadline(trailers, this.timer.deadline()) {
                             return self.fail(Error::new(Fault::timed_out(Phase::Deadline)));
                         }
-                        if std::mem::take(this.owes_status) && !trailers.contains_key(&grpc::STATUS)
+                        if std::mem::take(&mut this.owes_status) && !trailers.contains_key(&grpc::STATUS)
                         {
                             return self.fail(Error::new(Fault::BodyBroken));
                         }
@@ -203,7 +216,7 @@ where
                 }
                 return Poll::Ready(Some(Ok(frame)));
             }
-            Poll::Ready(None) if *this.owes_status => {
+            Poll::Ready(None) if this.owes_status => {
                 return self.fail(Error::new(Fault::BodyBroken));
             }
             Poll::Ready(None) => {
@@ -219,7 +232,7 @@ where
     #[inline]
     fn is_end_stream(&self) -> bool {
         match &self.source {
-            _ if self.owes_status => false,
+            _ if self.state.as_ref().is_some_and(|state| state.owes_status) => false,
             Source::Original(body) => body.is_end_stream(),
             Source::Boxed(body) => body.is_end_stream(),
         }

@@ -14,7 +14,7 @@ use crate::body::{BodyEnd, BodyWatcher};
 use crate::classify::{Health, health_at_end};
 use crate::dependency::{Dependency, Selector};
 use crate::error::Fault;
-use crate::pipeline::FailureScope;
+use crate::call::FailureScope;
 use crate::state::{Counters, Evictable, Keyed, Summarized};
 use crate::telemetry::{self, CircuitState, EventKind, Observer};
 

@@ -4,10 +4,11 @@ use std::time::Duration;
 use super::circuit::Circuits;
 use super::handle::CircuitBreakerHandle;
 use super::rules::Rules;
-use super::stage::Breaker;
+use super::gate::Breaker;
 use super::window::Span;
 use crate::check::{self, setting};
-use crate::pipeline::{Shared, middleware, shared_setters};
+use crate::call::{Shared, shared_setters};
+use crate::service::{Attempt, AttemptFuture, GateFuture, Gated, Position, accessors, middleware};
 
 /// Keeps a circuit for each [`Dependency`](crate::Dependency), and sends it nothing but probes
 /// while it is open.
@@ -191,4 +192,24 @@ impl Default for CircuitBreakerLayer {
     }
 }
 
-middleware!(CircuitBreakerLayer.breaker => CircuitBreaker, any);
+impl CircuitBreakerLayer {
+    fn compose<S>(&self, inner: S) -> Gated<Arc<Breaker>, S> {
+        let gate = Some(Arc::new(self.breaker.clone()));
+        Gated { gate, inner }
+    }
+
+    fn shared(&self) -> Option<&Shared> {
+        Some(&self.shared)
+    }
+
+    fn position(&self) -> Option<Position> {
+        Some(Position::Gate)
+    }
+}
+
+middleware!(
+    CircuitBreakerLayer => CircuitBreaker, any,
+    Gated<Arc<Breaker>, Attempt<S>>,
+    GateFuture<Arc<Breaker>, Breaker, Attempt<S>, B, AttemptFuture<S, B, F, R>>,
+);
+accessors!(CircuitBreaker, 0.inner.inner.inner);

@@ -17,18 +17,17 @@
 
 mod callers;
 mod circuit;
+mod gate;
 mod handle;
 mod layer;
 mod machine;
 mod outage;
-mod permit;
 mod routes;
 mod rules;
-mod stage;
 mod trip;
 mod wait;
 mod window;
 
 pub use circuit::{CircuitCounts, StateChange};
 pub use handle::{CircuitBreakerHandle, CircuitStatus, StateChanges};
-pub use layer::{CircuitBreaker, CircuitBreakerLayer};
+pub use layer::{CircuitBreaker, CircuitBreakerLayer, ResponseFuture};

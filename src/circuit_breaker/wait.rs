@@ -8,7 +8,6 @@ use tokio::time::{Instant, timeout_at};
 use super::circuit::Circuit;
 use super::machine::{Attempt, Ticket};
 use crate::clock;
-use crate::pipeline::queued;
 
 /// Waits for admission, for `max_wait` at most. A refusal says when to come back, if that is known.
 ///
@@ -45,7 +44,7 @@ pub(super) async fn wait(
             return Err(denied.retry_after);
         };
         let wake = ask_again.min(limit);
-        _ = queued(timeout_at(wake, changed)).await;
+        _ = timeout_at(wake, changed).await;
         // Any further time went by while the caller was not polling.
         attempt.waited += Instant::now().min(wake) - now;
     }

@@ -21,6 +21,12 @@ pub(crate) struct Classifier {
 }
 
 impl Classifier {
+    pub(crate) const DEFAULT: &Self = &Self {
+        responses: Vec::new(),
+        errors: Vec::new(),
+        grpc_codes: None,
+    };
+
     pub(crate) fn extend(&mut self, other: Self) {
         self.responses.extend(other.responses);
         self.errors.extend(other.errors);
@@ -56,7 +62,7 @@ impl Classifier {
     {
         let started = Instant::now();
         let mut ahead = ReadAhead::take(response.body_mut());
-        let view = ResponseView::new(asked, response.status(), response.headers());
+        let view = ResponseView::of(asked, response.status(), response.headers());
         let mut seen = Vec::new();
         while let Some(limits) = self.look_ahead(&view.with_body(&seen, ahead.is_whole())) {
             let limit = clock::after(started, limits.max_time);

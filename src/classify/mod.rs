@@ -26,6 +26,7 @@ mod view;
 pub(crate) use chain::Classifier;
 pub(crate) use default::{GrpcCodes, health_at_end};
 pub use traits::{ClassifyError, ClassifyResponse, LookAhead};
+pub(crate) use verdict::Paced;
 pub use verdict::{Health, Verdict};
 pub(crate) use view::Asked;
 pub use view::ResponseView;

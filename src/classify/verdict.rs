@@ -34,9 +34,22 @@ pub struct Verdict {
     pub(crate) in_progress: bool,
     pub(crate) health: Health,
     pub(crate) delay: Option<Duration>,
+    pub(crate) paced: Option<Paced>,
+}
+
+/// A layer further down will make the next attempt wait for the server's quota.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Paced {
+    /// The server has lately accepted other calls on this quota, so waiting a turn will work.
+    pub(crate) accepting: bool,
 }
 
 impl Verdict {
+    /// A layer turned the attempt away.
+    pub(crate) const REFUSED: Self = Self::permanent()
+        .with_health(Health::Neutral)
+        .with_processed(false);
+
     /// The call is done.
     pub const fn success() -> Self {
         Self {
@@ -47,6 +60,7 @@ impl Verdict {
             in_progress: false,
             health: Health::Success,
             delay: None,
+            paced: None,
         }
     }
 

@@ -25,7 +25,7 @@ pub struct ResponseView<'a> {
 
 impl<'a> ResponseView<'a> {
     #[inline]
-    pub(crate) fn new(asked: &'a Asked, status: StatusCode, headers: &'a HeaderMap) -> Self {
+    pub(crate) fn of(asked: &'a Asked, status: StatusCode, headers: &'a HeaderMap) -> Self {
         Self {
             asked,
             status,

@@ -2,11 +2,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::slots::Size;
-use super::stage::Bulkhead;
+use super::gate::Bulkhead;
 use crate::check::{self, setting};
-use crate::pipeline::{
-    Call, Inner, Outbound, Outcome, Pipeline, Shared, Stage, Upstream, middleware, shared_setters,
-};
+use crate::call::{Shared, shared_setters};
+use crate::service::{Attempt, AttemptFuture, GateFuture, Gated, Position, accessors, middleware};
 use crate::state::Patience;
 
 /// Limits the calls in flight to each [`Dependency`](crate::Dependency).
@@ -92,25 +91,24 @@ impl ConcurrencyLimitLayer {
     shared_setters!();
 }
 
-impl Pipeline for ConcurrencyLimitLayer {
-    fn shared(&self) -> &Shared {
-        &self.shared
+impl ConcurrencyLimitLayer {
+    fn compose<S>(&self, inner: S) -> Gated<Arc<Bulkhead>, S> {
+        let gate = Some(Arc::new(self.bulkhead.clone()));
+        Gated { gate, inner }
     }
 
-    async fn serve<B: Send + 'static, S: Inner<B>>(
-        &self,
-        call: &mut Call<'_>,
-        request: &mut Outbound<B>,
-        inner: &mut S,
-    ) -> Outcome<S::Body> {
-        self.bulkhead
-            .run(
-                call,
-                request,
-                &mut Upstream::new(inner, &self.shared.classifier),
-            )
-            .await
+    fn shared(&self) -> Option<&Shared> {
+        Some(&self.shared)
+    }
+
+    fn position(&self) -> Option<Position> {
+        Some(Position::Gate)
     }
 }
 
-middleware!(ConcurrencyLimitLayer => ConcurrencyLimit, any);
+middleware!(
+    ConcurrencyLimitLayer => ConcurrencyLimit, any,
+    Gated<Arc<Bulkhead>, Attempt<S>>,
+    GateFuture<Arc<Bulkhead>, Bulkhead, Attempt<S>, B, AttemptFuture<S, B, F, R>>,
+);
+accessors!(ConcurrencyLimit, 0.inner.inner.inner);

@@ -10,10 +10,10 @@
 //! let adaptive = ConcurrencyLimitLayer::adaptive().max_wait(Duration::from_millis(10));
 //! ```
 
+mod gate;
 mod layer;
 mod search;
 mod slots;
-mod stage;
 
-pub use layer::{ConcurrencyLimit, ConcurrencyLimitLayer};
-pub(crate) use stage::Bulkhead;
+pub use layer::{ConcurrencyLimit, ConcurrencyLimitLayer, ResponseFuture};
+pub(crate) use gate::Bulkhead;

@@ -12,7 +12,7 @@ use super::buffer::Budget;
 use super::{Deduplication, Key, MemoryStore, Store};
 use crate::check;
 use crate::header::IDEMPOTENCY_KEY;
-use crate::pipeline::CloneService;
+use crate::service::CloneService;
 
 const MAX_RELEASE_TASKS: usize = 4096;
 const MAX_BUFFERED: usize = 256 << 20;

@@ -12,12 +12,11 @@ use tokio::time::{Instant, timeout_at};
 use tower_service::Service;
 
 use super::credentials::{harmless_headers, without_secret_parameters};
-use super::service::AnyService;
+use super::any_service::AnyService;
 use crate::body::{Body, DEFAULT_REPLAY_CAP, Replay, ReplayBody};
 use crate::check::{self, Checked, setting};
 use crate::clock;
 use crate::error::BoxError;
-use crate::pipeline::{HonouredKey, Outbound};
 use crate::policy::Deadline;
 
 /// How long the rest of a streamed body may take to arrive for rewriting.
@@ -133,10 +132,10 @@ impl Failover {
         mut head: Parts,
         body: Replay<Body>,
         deadline: Option<Instant>,
-    ) -> Option<Outbound<Body>> {
+    ) -> Option<Request<Replay<Body>>> {
         self.address(&mut head, deadline)?;
         let body = self.body(&mut head, body, deadline).await?;
-        Some(Outbound::new(Request::from_parts(head, body)))
+        Some(Request::from_parts(head, body))
     }
 
     fn address(&self, head: &mut Parts, deadline: Option<Instant>) -> Option<()> {
@@ -157,8 +156,6 @@ impl Failover {
         }
         head.uri = Uri::from_parts(uri).ok()?;
         head.headers.extend(self.added.clone());
-        // Nobody has said that this service honours the key.
-        head.extensions.remove::<HonouredKey>();
         if let Some(deadline) = deadline {
             head.extensions.insert(Deadline::at(deadline));
         }

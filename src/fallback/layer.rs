@@ -3,9 +3,11 @@ use std::sync::Arc;
 use http::Response;
 
 use super::failover::Failover;
-use super::stage::{Alternatives, Failure};
+use super::alternatives::{Alternatives, Failure};
+use super::service::{FallbackFuture, FallbackService};
 use crate::body::Body;
-use crate::pipeline::{Shared, middleware, repeat_setters, shared_setters};
+use crate::call::{Shared, repeat_setters, shared_setters};
+use crate::service::{Attempt, AttemptFuture, Position, accessors, middleware};
 
 /// Gives a call that failed to other services in order, and then to a function.
 ///
@@ -30,7 +32,7 @@ impl FallbackLayer {
 
     /// Adds a service, to be tried after those already added.
     pub fn fail_over(mut self, alternative: Failover) -> Self {
-        self.alternatives.services.push(alternative);
+        Arc::make_mut(&mut self.alternatives.services).push(alternative);
         self
     }
 
@@ -49,4 +51,24 @@ impl FallbackLayer {
     shared_setters!();
 }
 
-middleware!(FallbackLayer.alternatives => Fallback, replayed);
+impl FallbackLayer {
+    fn compose<S>(&self, inner: S) -> FallbackService<Arc<Alternatives>, S> {
+        let alternatives = Some(Arc::new(self.alternatives.clone()));
+        FallbackService { alternatives, inner }
+    }
+
+    fn shared(&self) -> Option<&Shared> {
+        Some(&self.shared)
+    }
+
+    fn position(&self) -> Option<Position> {
+        Some(Position::Fallback)
+    }
+}
+
+middleware!(
+    FallbackLayer => Fallback, replayed,
+    FallbackService<Arc<Alternatives>, Attempt<S>>,
+    FallbackFuture<Arc<Alternatives>, B, AttemptFuture<S, B, F, R>, R>,
+);
+accessors!(Fallback, 0.inner.inner.inner);

@@ -20,9 +20,11 @@ mod credentials;
 mod failover;
 mod layer;
 mod service;
-mod stage;
+mod alternatives;
+mod any_service;
 
 pub use failover::Failover;
-pub use layer::{Fallback, FallbackLayer};
-pub(crate) use stage::Alternatives;
-pub use stage::Failure;
+pub use layer::{Fallback, FallbackLayer, ResponseFuture};
+pub(crate) use service::FallbackService;
+pub(crate) use alternatives::Alternatives;
+pub use alternatives::Failure;

@@ -1,48 +1,124 @@
-//! An alternative service with its types erased, so that the layer's own type stays simple.
+//! Calls the primary service, and turns to the alternatives if it is unavailable.
 
-use std::future::poll_fn;
-use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::ops::Deref;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 
 use futures_util::future::BoxFuture;
-use http::{Request, Response};
+use http::Request;
+use pin_project::pin_project;
 use tower_service::Service;
 
-use crate::body::Body;
+use super::alternatives::{Alternatives, is_unavailable};
+use crate::body::Replay;
+use crate::call::{self, Call, CallResult, Outcome, RequestCopy, Watch};
 use crate::error::BoxError;
-use crate::pipeline::Inner;
+use crate::service::{Next, always_ready};
 
-type Answer = BoxFuture<'static, Result<Response<Body>, BoxError>>;
-
+/// With no alternatives it only passes requests on.
 #[derive(Clone)]
-pub(super) struct AnyService(Arc<dyn Fn(Request<Body>) -> Answer + Send + Sync>);
+pub(crate) struct FallbackService<P, S> {
+    pub(crate) alternatives: Option<P>,
+    pub(crate) inner: S,
+}
 
-impl AnyService {
-    pub(super) fn new<S: Inner<Body> + Sync + 'static>(service: S) -> Self {
-        Self(Arc::new(move |request| {
-            let mut service = service.clone();
-            Box::pin(async move {
-                poll_fn(|cx| service.poll_ready(cx)).await?;
-                Ok(service
-                    .call(request)
-                    .await
-                    .map_err(Into::into)?
-                    .map(Body::new))
-            })
-        }))
+impl<P, S, B> Service<Request<Replay<B>>> for FallbackService<P, S>
+where
+    P: Deref<Target = Alternatives> + Clone,
+    S: Next<B>,
+    B: Send + 'static,
+{
+    always_ready!(S::Body);
+    type Future = FallbackFuture<P, B, S::Future, S::Body>;
+
+    #[inline(always)]
+    fn call(&mut self, request: Request<Replay<B>>) -> Self::Future {
+        let reserve = (self.alternatives.clone())
+            .map(|alternatives| call::with(|call| Reserve::new(alternatives, call, &request)));
+        FallbackFuture::Primary(self.inner.call(request), reserve)
     }
 }
 
-impl Service<Request<Body>> for AnyService {
-    type Response = Response<Body>;
-    type Error = BoxError;
-    type Future = Answer;
+#[pin_project(project = FallbackProjection)]
+pub(crate) enum FallbackFuture<P, B, F, R> {
+    Primary(#[pin] F, Option<Box<Reserve<P, B>>>),
+    Alternatives(BoxFuture<'static, CallResult<R>>),
+}
 
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        Poll::Ready(Ok(()))
+/// What is kept in case the primary fails.
+pub(crate) struct Reserve<P, B> {
+    alternatives: P,
+    copy: Option<RequestCopy<B>>,
+    /// The context before the primary added to it.
+    context: call::Context,
+}
+
+impl<P: Deref<Target = Alternatives>, B: Send + 'static> Reserve<P, B> {
+    #[inline(never)]
+    fn new(alternatives: P, call: &mut Call, request: &Request<Replay<B>>) -> Box<Self> {
+        let mut copy = None;
+        if !alternatives.services.is_empty() {
+            // A key does not make a write safe to send elsewhere.
+            if !call.repeatable {
+                call.watch = Watch::Everything;
+            }
+            copy = RequestCopy::of(call, request, call.replay_cap);
+        }
+        let context = call.context;
+        call.context.has_alternative |= copy.is_some() || alternatives.respond.is_some();
+        Box::new(Self {
+            alternatives,
+            copy,
+            context,
+        })
     }
 
-    fn call(&mut self, request: Request<Body>) -> Answer {
-        (self.0)(request)
+    /// Gives the primary's result back if it stands.
+    #[inline(never)]
+    fn judge<R>(
+        self: Box<Self>,
+        call: &mut Call,
+        result: CallResult<R>,
+    ) -> Result<CallResult<R>, BoxFuture<'static, CallResult<R>>>
+    where
+        R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+    {
+        // What was said of the primary is not true of the alternatives.
+        call.context = self.context;
+        let outcome = Outcome::new(call, result);
+        match is_unavailable(&outcome) {
+            false => Ok(outcome.result),
+            true => Err(Box::pin(
+                Alternatives::clone(&self.alternatives).replace(self.copy, outcome),
+            )),
+        }
+    }
+}
+
+impl<P, B, F, R> Future for FallbackFuture<P, B, F, R>
+where
+    P: Deref<Target = Alternatives>,
+    B: Send + 'static,
+    F: Future<Output = CallResult<R>>,
+    R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+{
+    type Output = CallResult<R>;
+
+    #[inline(always)]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<CallResult<R>> {
+        loop {
+            let (primary, reserve) = match self.as_mut().project() {
+                FallbackProjection::Primary(primary, reserve) => (primary, reserve),
+                FallbackProjection::Alternatives(future) => return future.as_mut().poll(cx),
+            };
+            let result = ready!(primary.poll(cx));
+            let Some(reserve) = reserve.take() else {
+                return Poll::Ready(result);
+            };
+            match call::with(|call| reserve.judge(call, result)) {
+                Ok(result) => return Poll::Ready(result),
+                Err(alternatives) => self.set(Self::Alternatives(alternatives)),
+            }
+        }
     }
 }

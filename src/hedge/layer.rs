@@ -1,10 +1,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::stage::{Delay, Hedger};
+use super::service::{Delay, HedgeFuture, HedgeService, Hedger};
 use crate::budget::{Accounts, Budget};
 use crate::check::{self, setting};
-use crate::pipeline::{Shared, middleware, repeat_setters, shared_setters};
+use crate::call::{Shared, repeat_setters, shared_setters};
+use crate::service::{Attempt, AttemptFuture, Position, accessors, middleware};
 
 /// Sends a second attempt when the first is slow. The first good answer wins, and the other
 /// attempt is cancelled.
@@ -70,4 +71,24 @@ impl Default for HedgeLayer {
     }
 }
 
-middleware!(HedgeLayer.hedger => Hedge, replayed);
+impl HedgeLayer {
+    fn compose<S>(&self, inner: S) -> HedgeService<Arc<Hedger>, S> {
+        let hedger = Some(Arc::new(self.hedger.clone()));
+        HedgeService { hedger, inner }
+    }
+
+    fn shared(&self) -> Option<&Shared> {
+        Some(&self.shared)
+    }
+
+    fn position(&self) -> Option<Position> {
+        Some(Position::Hedge)
+    }
+}
+
+middleware!(
+    HedgeLayer => Hedge, replayed,
+    HedgeService<Arc<Hedger>, Attempt<S>>,
+    HedgeFuture<Arc<Hedger>, Attempt<S>, B, AttemptFuture<S, B, F, R>, R>,
+);
+accessors!(Hedge, 0.inner.inner.inner);

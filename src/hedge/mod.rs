@@ -10,7 +10,8 @@
 
 mod latency;
 mod layer;
-mod stage;
+mod race;
+mod service;
 
-pub use layer::{Hedge, HedgeLayer};
-pub(crate) use stage::Hedger;
+pub use layer::{Hedge, HedgeLayer, ResponseFuture};
+pub(crate) use service::{HedgeService, Hedger};

@@ -5,12 +5,12 @@ use http::header::Entry;
 use http::request::Parts;
 use http::{HeaderName, HeaderValue, Method};
 
+use super::service::{KeyFuture, KeyService};
 use crate::check;
 use crate::error::Fault;
 use crate::header::IDEMPOTENCY_KEY;
-use crate::pipeline::{
-    Call, HonouredKey, Inner, Next, Outbound, Outcome, Pipeline, Shared, Upstream, middleware,
-};
+use crate::call::{Call, Shared};
+use crate::service::{Attempt, AttemptFuture, Position, accessors, middleware};
 
 use crate::report::Key;
 
@@ -25,7 +25,6 @@ pub struct IdempotencyKeyLayer {
     methods: Vec<Method>,
     generator: Option<Arc<dyn Fn() -> String + Send + Sync>>,
     quoted: bool,
-    shared: Shared,
 }
 
 impl IdempotencyKeyLayer {
@@ -36,7 +35,6 @@ impl IdempotencyKeyLayer {
             methods: vec![Method::POST, Method::PATCH],
             generator: None,
             quoted: false,
-            shared: Shared::default(),
         }
     }
 
@@ -72,7 +70,7 @@ impl IdempotencyKeyLayer {
 
     /// Finds or adds the key, and records it in the call.
     #[inline]
-    pub(crate) fn prepare(&self, call: &mut Call<'_>, head: &mut Parts) -> Result<(), Fault> {
+    pub(super) fn prepare(&self, call: &mut Call, head: &mut Parts) -> Result<(), Fault> {
         let entry = head
             .headers
             .try_entry(&self.header)
@@ -92,8 +90,7 @@ impl IdempotencyKeyLayer {
                 .generate()
                 .inspect(|key| _ = absent.insert(key.to_header()))?,
         };
-        call.key = Some(key);
-        call.asked.keyed = true;
+        call.honour_key(&self.header, key);
         Ok(())
     }
 
@@ -143,34 +140,24 @@ impl fmt::Debug for IdempotencyKeyLayer {
     }
 }
 
-impl Pipeline for IdempotencyKeyLayer {
-    fn shared(&self) -> &Shared {
-        &self.shared
+impl IdempotencyKeyLayer {
+    fn compose<S>(&self, inner: S) -> KeyService<Arc<Self>, S> {
+        let keys = Some(Arc::new(self.clone()));
+        KeyService { keys, inner }
     }
 
-    async fn serve<B: Send + 'static, S: Inner<B>>(
-        &self,
-        call: &mut Call<'_>,
-        request: &mut Outbound<B>,
-        inner: &mut S,
-    ) -> Outcome<S::Body> {
-        if let Err(fault) = self.prepare(call, request.head_mut()) {
-            return call.refuse(fault, None);
-        }
-        if let Some(key) = call
-            .key
-            .clone()
-            .filter(|_| request.head().headers.contains_key(&self.header))
-        {
-            request.head_mut().extensions.insert(HonouredKey {
-                header: self.header.clone(),
-                key,
-            });
-        }
-        Upstream::new(inner, &self.shared.classifier)
-            .send(call, request)
-            .await
+    fn shared(&self) -> Option<&Shared> {
+        None
+    }
+
+    fn position(&self) -> Option<Position> {
+        Some(Position::Key)
     }
 }
 
-middleware!(IdempotencyKeyLayer => IdempotencyKey, any);
+middleware!(
+    IdempotencyKeyLayer => IdempotencyKey, any,
+    KeyService<Arc<IdempotencyKeyLayer>, Attempt<S>>,
+    KeyFuture<AttemptFuture<S, B, F, R>>,
+);
+accessors!(IdempotencyKey, 0.inner.inner.inner);

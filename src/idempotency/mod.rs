@@ -11,5 +11,7 @@
 //! ```
 
 mod layer;
+mod service;
 
-pub use layer::{IdempotencyKey, IdempotencyKeyLayer};
+pub use layer::{IdempotencyKey, IdempotencyKeyLayer, ResponseFuture};
+pub(crate) use service::KeyService;

@@ -11,7 +11,7 @@ use super::fleet::Name;
 use super::lane::Lane;
 use super::pacer::{Answer, Pacer, Pause, Reply};
 use super::scope::{Route, Scope};
-use crate::pipeline::Call;
+use crate::call::Call;
 use crate::state::{Evictable, Summarize, Summarized};
 
 pub(super) struct Account {
@@ -85,7 +85,7 @@ impl Account {
     }
 
     #[inline]
-    pub(super) fn lane(&self, call: &Call<'_>) -> Option<Arc<Lane>> {
+    pub(super) fn lane(&self, call: &Call) -> Option<Arc<Lane>> {
         if !self.has_lanes() {
             return None;
         }
@@ -95,7 +95,7 @@ impl Account {
     }
 
     /// Which of GitHub's resources a call counts against, where that is not the main one.
-    pub(super) fn resource(&self, call: &Call<'_>) -> Option<usize> {
+    pub(super) fn resource(&self, call: &Call) -> Option<usize> {
         let scope = self.has_lanes().then(|| self.scope.lock())?;
         scope.as_ref()?.route(call).resource()
     }
@@ -116,7 +116,7 @@ impl Account {
 
     pub(super) fn settle(
         &self,
-        call: &Call<'_>,
+        call: &Call,
         ticket: Ticket,
         feedback: &Feedback<'_>,
     ) -> Ruling {

@@ -14,8 +14,9 @@ use super::fleet::{Fleet, Member, Name};
 use super::key_by::KeyBy;
 use super::rate::Rate;
 use super::supply::Supply;
-use crate::error::Fault;
-use crate::pipeline::{Call, Next, Outbound, Outcome, Queue, Stage};
+use crate::error::{Error, Fault};
+use crate::call::{self, Call, FinalCheck, WaitKind, wait_in};
+use crate::service::{Admission, Gate, is_held};
 use crate::state::{Keyed, Line, Patience, Refusal, Summarize, Summarized};
 
 pub(super) type RequestFn = Arc<dyn Fn(&Parts) -> u64 + Send + Sync>;
@@ -92,7 +93,7 @@ impl Ceiling {
     }
 
     #[inline]
-    fn key(&self, call: &Call<'_>, head: &Parts) -> u64 {
+    fn key(&self, call: &Call, head: &Parts) -> u64 {
         match &self.sharing {
             // Keying hostless requests by their service would multiply the rate with each `layer()`.
             Sharing::PerDependency if !call.dependency.is_anonymous() => call.dependency.id(),
@@ -103,7 +104,7 @@ impl Ceiling {
 
     /// Gives a key its part in the fleet, on its first call.
     #[inline(never)]
-    fn enlist(&self, fleet: &Fleet, line: &Arc<Line<Supply>>, call: &Call<'_>, head: &Parts) {
+    fn enlist(&self, fleet: &Fleet, line: &Arc<Line<Supply>>, call: &Call, head: &Parts) {
         if line.read(|supply| supply.member.is_some()) {
             return;
         }
@@ -126,7 +127,7 @@ impl Ceiling {
     }
 
     #[inline]
-    fn line(&self, call: &Call<'_>, head: &Parts) -> Cow<'_, Arc<Line<Supply>>> {
+    fn line(&self, call: &Call, head: &Parts) -> Cow<'_, Arc<Line<Supply>>> {
         let now = call.now;
         let make = || Line::new(self.allowance.rates.update(|rates| Supply::new(rates, now)));
         let line = self
@@ -140,39 +141,66 @@ impl Ceiling {
     }
 }
 
-impl Stage for Ceiling {
+/// What an attempt has to pay, and where.
+#[derive(Clone)]
+pub(crate) struct Claim {
+    line: Arc<Line<Supply>>,
+    charge: Charge,
+    cost: Option<Cost>,
+}
+
+impl Gate for Ceiling {
+    /// Only an attempt that a gate above may yet hold back has one, since it must then pay again.
+    type Permit = Box<Claim>;
+    type Claim = Box<Claim>;
+
     #[inline]
-    async fn run<B: Send + 'static, N: Next<B>>(
-        &self,
-        call: &mut Call<'_>,
-        request: &mut Outbound<B>,
-        next: &mut N,
-    ) -> Outcome<N::Body> {
-        if self.allowance.rates.summary() > 0 {
-            let head = request.head();
-            let (line, cost) = (self.line(call, head), head.extensions.get::<Cost>());
-            let charge = match cost {
-                Some(cost) => &cost.charge,
-                None => &Charge {
-                    requests: self.cost_by.as_ref().map_or(1, |cost_of| cost_of(head)),
-                    units: Vec::new(),
-                },
-            };
-            if !line.try_pass(charge, call.now)
-                && let Err(refusal) = call.queue(&line, charge, &self.patience, Queue::Rate).await
-            {
-                return refuse(call, refusal);
-            }
-            if let Some(cost) = cost {
-                cost.record_payment(&line);
-            }
+    fn try_admit(&self, call: &mut Call, head: &Parts) -> Result<Option<Box<Claim>>, Box<Claim>> {
+        if self.allowance.rates.summary() == 0 {
+            return Ok(None);
         }
-        next.send(call, request).await
+        let (line, cost) = (self.line(call, head), head.extensions.get::<Cost>());
+        let charge = match cost {
+            Some(cost) => &cost.charge,
+            None => &Charge {
+                requests: self.cost_by.as_ref().map_or(1, |cost_of| cost_of(head)),
+                units: Vec::new(),
+            },
+        };
+        let claim = || {
+            Box::new(Claim {
+                line: Arc::clone(&line),
+                charge: charge.clone(),
+                cost: cost.cloned(),
+            })
+        };
+        if !line.try_pass(charge, call.now) {
+            return Err(claim());
+        }
+        if let Some(cost) = cost {
+            cost.record_payment(&line);
+        }
+        Ok((call.queued && call.final_check != FinalCheck::None).then(claim))
+    }
+
+    fn admit(&self, claim: &mut Box<Claim>) -> Admission<Box<Claim>> {
+        let (claim, patience) = (claim.clone(), self.patience);
+        Box::pin(async move {
+            (wait_in(&claim.line, &claim.charge, patience, WaitKind::Rate).await)
+                .map_err(|refusal| call::with(|call| refuse(call, refusal)))?;
+            if let Some(cost) = &claim.cost {
+                cost.record_payment(&claim.line);
+            }
+            Ok(Some(claim))
+        })
+    }
+
+    fn recheck(&self, _: &mut Call, permit: &mut Box<Claim>) -> Option<Box<Claim>> {
+        is_held().then(|| permit.clone())
     }
 }
 
-#[cold]
-pub(super) fn refuse<R>(call: &Call<'_>, refusal: Refusal) -> Outcome<R> {
+fn refuse(call: &mut Call, refusal: Refusal) -> Error {
     let (why, retry_after) = match refusal {
         Refusal {
             wait: Duration::MAX,

@@ -10,10 +10,8 @@ use super::ceiling::{Ceiling, Sharing};
 use super::pacing::Pacing;
 use super::rate::Rate;
 use crate::check::{self, setting};
-use crate::pipeline::{
-    Call, Inner, Next, Outbound, Outcome, Pipeline, Shared, Then, Upstream, middleware,
-    shared_setters,
-};
+use crate::call::{Shared, shared_setters};
+use crate::service::{Attempt, AttemptFuture, GateFuture, Gated, Position, accessors, middleware};
 use crate::state::Patience;
 
 /// Spaces calls out to a rate that you set, and slows further when the server throttles.
@@ -114,7 +112,7 @@ impl RateLimitLayer {
     /// a server asks of one process then holds them all.
     #[cfg(feature = "redis")]
     pub fn fleet(mut self, fleet: super::fleet::Fleet) -> Self {
-        self.pacing.last_check.fleet = Some(Arc::new(super::fleet::Pauses::new(fleet.clone())));
+        self.pacing.fleet = Some(Arc::new(super::fleet::Pauses::new(fleet.clone())));
         self.ceiling.fleet = Some(Arc::new(fleet));
         self
     }
@@ -147,7 +145,7 @@ impl RateLimitLayer {
 
     /// Sets whether the server's throttling and quota headers slow calls down. They do by default.
     pub fn follow_server(mut self, follow: bool) -> Self {
-        self.pacing.last_check.enabled = follow;
+        self.pacing.enabled = follow;
         self
     }
 
@@ -157,7 +155,7 @@ impl RateLimitLayer {
         mut self,
         key_of: impl Fn(&Parts) -> K + Send + Sync + 'static,
     ) -> Self {
-        self.pacing.last_check.quota_by = Some(Arc::new(key_of));
+        self.pacing.quota_by = Some(Arc::new(key_of));
         self
     }
 
@@ -181,7 +179,7 @@ impl RateLimitLayer {
         mut self,
         read: impl Fn(&HeaderMap) -> Option<Quota> + Send + Sync + 'static,
     ) -> Self {
-        self.pacing.last_check.formats.add(Arc::new(read));
+        self.pacing.formats.add(Arc::new(read));
         self
     }
 
@@ -200,32 +198,39 @@ impl RateLimitLayer {
         if own.max_queue != inherited.max_queue {
             next = next.max_queue(own.max_queue);
         }
-        if self.pacing.last_check.enabled != old.pacing.last_check.enabled {
-            next = next.follow_server(self.pacing.last_check.enabled);
+        if self.pacing.enabled != old.pacing.enabled {
+            next = next.follow_server(self.pacing.enabled);
         }
         *self = next;
     }
 }
 
-impl Pipeline for RateLimitLayer {
-    fn shared(&self) -> &Shared {
-        &self.shared
+impl RateLimitLayer {
+    fn compose<S>(&self, inner: S) -> Gated<Arc<Pacing>, FixedRate<S>> {
+        let gate = Some(Arc::new(self.ceiling.clone()));
+        let inner = Gated { gate, inner };
+        let gate = (self.pacing.enabled).then(|| Arc::new(self.pacing.clone()));
+        Gated { gate, inner }
     }
 
-    async fn serve<B: Send + 'static, S: Inner<B>>(
-        &self,
-        call: &mut Call<'_>,
-        request: &mut Outbound<B>,
-        inner: &mut S,
-    ) -> Outcome<S::Body> {
-        let upstream = Upstream::new(inner, &self.shared.classifier);
-        Then(
-            &self.pacing,
-            Then(&self.ceiling, Then(&self.pacing.last_check, upstream)),
-        )
-        .send(call, request)
-        .await
+    fn shared(&self) -> Option<&Shared> {
+        Some(&self.shared)
+    }
+
+    fn position(&self) -> Option<Position> {
+        Some(Position::Gate)
     }
 }
 
-middleware!(RateLimitLayer => RateLimit, any);
+type FixedRate<S> = Gated<Arc<Ceiling>, S>;
+type FixedRateFuture<S, B, F> = GateFuture<Arc<Ceiling>, Ceiling, S, B, F>;
+
+middleware!(
+    RateLimitLayer => RateLimit, any,
+    Gated<Arc<Pacing>, FixedRate<Attempt<S>>>,
+    GateFuture<
+        Arc<Pacing>, Pacing, FixedRate<Attempt<S>>, B,
+        FixedRateFuture<Attempt<S>, B, AttemptFuture<S, B, F, R>>,
+    >,
+);
+accessors!(RateLimit, 0.inner.inner.inner.inner);

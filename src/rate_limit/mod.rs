@@ -35,5 +35,5 @@ mod supply;
 
 pub use advertised::Quota;
 pub use cost::Cost;
-pub use layer::{RateLimit, RateLimitLayer};
+pub use layer::{RateLimit, RateLimitLayer, ResponseFuture};
 pub use rate::Rate;

@@ -12,7 +12,7 @@ use super::account::Feedback;
 use super::lane::Lane;
 use super::pacer::{Pacer, Reply};
 use crate::classify::github;
-use crate::pipeline::Call;
+use crate::call::Call;
 
 const MAX_ROUTES: usize = 32;
 const FEW: usize = 3;
@@ -60,7 +60,7 @@ pub(super) struct Scope {
 }
 
 impl Scope {
-    pub(super) fn route(&self, call: &Call<'_>) -> Route {
+    pub(super) fn route(&self, call: &Call) -> Route {
         match self.named {
             true => Route::Resource(github::resource_of(call.dependency.uri().path())),
             false => Route::Path(call.route()),
@@ -77,7 +77,7 @@ impl Scope {
     /// The lane that a response speaks of, if any, given what it shows about the call's route.
     pub(super) fn assign(
         &mut self,
-        call: &Call<'_>,
+        call: &Call,
         sequence: u64,
         feedback: &Feedback<'_>,
         now: Instant,

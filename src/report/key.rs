@@ -15,6 +15,18 @@ pub(crate) enum Key {
 }
 
 impl Key {
+    /// Whether this is the key that a header holds.
+    pub(crate) fn is(&self, sent: &HeaderValue) -> bool {
+        match self {
+            Self::Given(value) => **value == *sent,
+            Self::Random { uuid, .. } => {
+                let sent = sent.as_bytes();
+                let bare = sent.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\""));
+                Uuid::try_parse_ascii(bare.unwrap_or(sent)) == Ok(*uuid)
+            }
+        }
+    }
+
     #[inline]
     pub(crate) fn to_header(&self) -> HeaderValue {
         match self {

@@ -27,6 +27,7 @@ impl Report {
             processed,
             processed_earlier,
             key,
+            ..
         } = self;
         // One that the server passed on must not look, beside a report, like the server's own.
         if !headers.contains_key(&grpc::REPORT) {
@@ -53,6 +54,7 @@ impl Report {
             processed: text()?.parse().ok()?,
             processed_earlier: text()?.parse().ok()?,
             key: fields.next().and_then(secret),
+            paced: None,
         })
     }
 }

@@ -8,6 +8,8 @@ use std::fmt;
 
 use http::{HeaderValue, Response};
 
+use crate::classify::Paced;
+
 pub(crate) use key::Key;
 pub use stop::StopReason;
 
@@ -24,6 +26,7 @@ pub struct Report {
     /// for the request being untouched.
     pub(crate) processed_earlier: bool,
     pub(crate) key: Option<HeaderValue>,
+    pub(crate) paced: Option<Paced>,
 }
 
 impl Report {
@@ -34,6 +37,7 @@ impl Report {
         processed: true,
         processed_earlier: false,
         key: None,
+        paced: None,
     };
 
     pub(crate) fn stored_in(extensions: &http::Extensions) -> Self {

@@ -4,13 +4,12 @@ use std::time::Duration;
 use super::backoff::Backoff;
 use super::buffer::{Buffered, Check};
 use super::plan::Rules;
-use super::stage::Retrier;
+use super::policy::Policy;
+use super::service::{RetryFuture, RetryService};
 use crate::budget::{Accounts, Budget};
 use crate::classify::ResponseView;
-use crate::pipeline::{
-    Call, Inner, Outbound, Outcome, Pipeline, Shared, Stage, Upstream, middleware, repeat_setters,
-    shared_setters,
-};
+use crate::call::{Shared, repeat_setters, shared_setters};
+use crate::service::{Attempt, AttemptFuture, Position, accessors, middleware};
 
 /// Retries failed attempts with backoff, within a budget, and never sooner than the server asked.
 ///
@@ -23,7 +22,7 @@ use crate::pipeline::{
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct RetryLayer {
-    pub(crate) retrier: Retrier,
+    pub(crate) policy: Policy,
     pub(crate) shared: Shared,
 }
 
@@ -36,20 +35,20 @@ impl RetryLayer {
             backoff: Backoff::default(),
             max_server_delay: Duration::from_secs(120),
         };
-        let retrier = Retrier {
+        let policy = Policy {
             rules,
             accounts: Accounts::new(Budget::default()),
             replay_cap: crate::body::DEFAULT_REPLAY_CAP,
         };
         Self {
-            retrier,
+            policy,
             shared: Shared::default(),
         }
     }
 
     /// Sets how many times a call may be retried. Zero turns off every kind of retry.
     pub fn max_retries(mut self, retries: u32) -> Self {
-        self.retrier.rules.max_retries = retries;
+        self.policy.rules.max_retries = retries;
         self
     }
 
@@ -58,33 +57,33 @@ impl RetryLayer {
     /// This applies while a [`RateLimitLayer`](crate::RateLimitLayer) below is pacing the call and
     /// the server is accepting others: the call is then waiting its turn, not failing.
     pub fn max_throttled_retries(mut self, retries: u32) -> Self {
-        self.retrier.rules.max_throttled_retries = retries;
+        self.policy.rules.max_throttled_retries = retries;
         self
     }
 
     /// Sets the waits between attempts.
     pub fn backoff(mut self, backoff: Backoff) -> Self {
-        self.retrier.rules.backoff = backoff;
+        self.policy.rules.backoff = backoff;
         self
     }
 
     /// Sets each dependency's retry budget.
     pub fn budget(mut self, budget: Budget) -> Self {
-        self.retrier.accounts.budget = budget;
+        self.policy.accounts.budget = budget;
         self
     }
 
     /// Sets the longest wait that a server may ask for, 120 s by default. An answer that asks for
     /// more is returned at once.
     pub fn max_server_delay(mut self, limit: Duration) -> Self {
-        self.retrier.rules.max_server_delay = limit;
+        self.policy.rules.max_server_delay = limit;
         self
     }
 
     /// Sets how much of a streamed request body is kept for replay, 4 MiB by default. A longer one
     /// is still sent once, whole.
     pub fn replay_cap(mut self, bytes: usize) -> Self {
-        self.retrier.replay_cap = bytes;
+        self.policy.replay_cap = bytes;
         self
     }
 
@@ -121,20 +120,24 @@ impl Default for RetryLayer {
     }
 }
 
-impl Pipeline for RetryLayer {
-    fn shared(&self) -> &Shared {
-        &self.shared
+impl RetryLayer {
+    fn compose<S>(&self, inner: S) -> RetryService<Arc<Policy>, S> {
+        let policy = Arc::new(self.policy.clone());
+        RetryService { policy, inner }
     }
 
-    async fn serve<B: Send + 'static, S: Inner<B>>(
-        &self,
-        call: &mut Call<'_>,
-        request: &mut Outbound<B>,
-        inner: &mut S,
-    ) -> Outcome<S::Body> {
-        let mut upstream = Upstream::new(inner, &self.shared.classifier).reporting_attempts();
-        self.retrier.run(call, request, &mut upstream).await
+    fn shared(&self) -> Option<&Shared> {
+        Some(&self.shared)
+    }
+
+    fn position(&self) -> Option<Position> {
+        Some(Position::Retry)
     }
 }
 
-middleware!(RetryLayer => Retry, replayed);
+middleware!(
+    RetryLayer => Retry, replayed,
+    RetryService<Arc<Policy>, Attempt<S>>,
+    RetryFuture<Arc<Policy>, Attempt<S>, B, AttemptFuture<S, B, F, R>, R>,
+);
+accessors!(Retry, 0.inner.inner.inner);

@@ -13,7 +13,9 @@ mod backoff;
 mod buffer;
 mod layer;
 mod plan;
-mod stage;
+mod policy;
+mod service;
 
 pub use backoff::{Backoff, Jitter};
-pub use layer::{Retry, RetryLayer};
+pub use layer::{ResponseFuture, Retry, RetryLayer};
+pub(crate) use service::RetryService;

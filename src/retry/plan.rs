@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::backoff::Backoff;
+use crate::classify::Paced;
 use crate::clock;
-use crate::pipeline::Paced;
 use crate::report::StopReason;
 
 /// A delay that the server names is stretched by up to this fraction.

@@ -7,7 +7,7 @@ use crate::dependency::Selector;
 use crate::fallback::{Alternatives, FallbackLayer};
 use crate::hedge::{HedgeLayer, Hedger};
 use crate::idempotency::IdempotencyKeyLayer;
-use crate::pipeline::{Shared, Slot, repeat_setters, shared_setters};
+use crate::call::{Shared, Slot, repeat_setters, shared_setters};
 use crate::rate_limit::RateLimitLayer;
 use crate::retry::RetryLayer;
 use crate::telemetry::{Observer, Stats, StatsCounters};
@@ -118,14 +118,14 @@ impl ResilienceLayer {
 
     /// Replaces the retry layer.
     pub fn retry(mut self, mut layer: RetryLayer) -> Self {
-        self.shared.absorb(Slot::Retry, &mut layer.shared);
+        self.shared.take_from_layer(Slot::Retry, &mut layer.shared);
         self.retry = layer;
         self
     }
 
     /// Replaces the circuit breaker.
     pub fn circuit_breaker(mut self, mut layer: CircuitBreakerLayer) -> Self {
-        self.shared.absorb(Slot::Breaker, &mut layer.shared);
+        self.shared.take_from_layer(Slot::Breaker, &mut layer.shared);
         for (_, other) in &mut self.overrides {
             other.breaker.share_circuits_of(&layer);
         }
@@ -135,7 +135,7 @@ impl ResilienceLayer {
 
     /// Replaces the rate limiter, also in the [overrides](Self::for_dependency) that share it.
     pub fn rate_limit(mut self, mut layer: RateLimitLayer) -> Self {
-        self.shared.absorb(Slot::RateLimit, &mut layer.shared);
+        self.shared.take_from_layer(Slot::RateLimit, &mut layer.shared);
         for (_, other) in &mut self.overrides {
             other
                 .rate_limit
@@ -148,21 +148,21 @@ impl ResilienceLayer {
     /// Adds a concurrency limit.
     pub fn concurrency_limit(mut self, mut layer: ConcurrencyLimitLayer) -> Self {
         self.shared
-            .absorb(Slot::ConcurrencyLimit, &mut layer.shared);
+            .take_from_layer(Slot::ConcurrencyLimit, &mut layer.shared);
         self.bulkhead = Some(layer.bulkhead);
         self
     }
 
     /// Adds hedging.
     pub fn hedge(mut self, mut layer: HedgeLayer) -> Self {
-        self.shared.absorb(Slot::Hedge, &mut layer.shared);
+        self.shared.take_from_layer(Slot::Hedge, &mut layer.shared);
         self.hedger = Some(layer.hedger);
         self
     }
 
     /// Adds failover or a fallback response. The deadline covers the alternatives too.
     pub fn fallback(mut self, mut layer: FallbackLayer) -> Self {
-        self.shared.absorb(Slot::Fallback, &mut layer.shared);
+        self.shared.take_from_layer(Slot::Fallback, &mut layer.shared);
         self.alternatives = Some(layer.alternatives);
         self
     }
@@ -189,6 +189,13 @@ impl ResilienceLayer {
         layer.breaker.share_circuits_of(&self.breaker);
         self.overrides.push((Selector::new(dependency), layer));
         self
+    }
+
+    /// Puts a layer of your own below the stack, where it runs once for each attempt and within the
+    /// attempt's time limit. It can read the [`CallInfo`](crate::CallInfo), and turn an attempt away
+    /// with [`Error::refused`](crate::Error::refused). Call this after the other setters.
+    pub fn each_attempt<L>(self, layer: L) -> tower_layer::Stack<L, Self> {
+        tower_layer::Stack::new(layer, self)
     }
 
     repeat_setters!();

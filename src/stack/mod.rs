@@ -5,7 +5,7 @@ mod config;
 mod layer;
 #[cfg(feature = "llm")]
 mod llm;
-mod serve;
+mod service;
 
 pub use layer::ResilienceLayer;
-pub use serve::Resilience;
+pub use service::{Resilience, ResponseFuture};

@@ -36,7 +36,7 @@ mod metrics {
 pub use self::metrics::describe_metrics;
 pub(crate) use self::metrics::move_circuit;
 pub use event::{Cause, CircuitState, Event, EventKind};
-pub(crate) use observer::Observer;
+pub(crate) use observer::{Hook, Observer};
 pub(crate) use span::{attempt_span, record_result};
 pub use stats::Stats;
 pub(crate) use stats::StatsCounters;

@@ -5,7 +5,7 @@ use super::stats::StatsCounters;
 use super::{log, metrics};
 use crate::dependency::Dependency;
 
-type Hook = Arc<dyn Fn(&Event<'_>) + Send + Sync>;
+pub(crate) type Hook = Arc<dyn Fn(&Event<'_>) + Send + Sync>;
 
 /// Sends each event to the log, the metrics, the counters and the user's hook.
 #[derive(Clone, Default)]
@@ -48,13 +48,24 @@ impl Observer {
     /// Runs the user's hook, so never call it under a lock.
     #[inline(always)]
     pub(crate) fn emit(&self, dependency: &Dependency, kind: EventKind) {
+        self.emit_to(self.hook(), dependency, kind);
+    }
+
+    #[inline(always)]
+    pub(crate) fn hook(&self) -> Option<&Hook> {
+        self.hook.as_ref()
+    }
+
+    /// Like [`emit`](Self::emit), with another layer's hook in place of this one's.
+    #[inline(always)]
+    pub(crate) fn emit_to(&self, hook: Option<&Hook>, dependency: &Dependency, kind: EventKind) {
         let event = Event { dependency, kind };
         if let Some(stats) = &self.stats {
             stats.count(kind);
         }
         log::write(&event);
         metrics::record(&event);
-        if let Some(hook) = &self.hook {
+        if let Some(hook) = hook {
             hook(&event);
         }
     }

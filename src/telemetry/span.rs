@@ -13,12 +13,13 @@ const KNOWN_METHODS: [&str; 10] = [
 ];
 
 #[inline]
-pub(crate) fn attempt_span(dependency: &Dependency, method: &Method, resend_count: u32) -> Span {
+pub(crate) fn attempt_span(dependency: &Dependency, method: &Method, resend_count: u32) -> Option<Box<Span>> {
     // With tracing's `log` feature, which axum turns on, even a disabled span evaluates its fields.
     if LevelFilter::current() < LevelFilter::INFO {
-        return Span::none();
+        return None;
     }
-    describe(dependency, method, resend_count)
+    let span = describe(dependency, method, resend_count);
+    (!span.is_none()).then(|| Box::new(span))
 }
 
 /// `url.full` holds only the origin, since paths and queries carry secrets.

@@ -1,10 +1,8 @@
 use std::time::Duration;
 
-use crate::clock;
-use crate::pipeline::{
-    Call, Inner, Limit, Limits, Next, Outbound, Outcome, Pipeline, Shared, Upstream, middleware,
-};
-use crate::policy::{Deadline, RequestPolicy};
+use super::service::TimeoutService;
+use crate::call::{Limit, Limits, Shared};
+use crate::service::{Attempt, AttemptFuture, Position, accessors, middleware};
 
 /// Ends calls that take too long, with an error that names the [`Phase`](crate::Phase).
 ///
@@ -14,8 +12,7 @@ use crate::policy::{Deadline, RequestPolicy};
 #[must_use]
 pub struct TimeoutLayer {
     pub(crate) limits: Limits,
-    deadline: Option<Duration>,
-    shared: Shared,
+    pub(super) deadline: Option<Duration>,
 }
 
 impl TimeoutLayer {
@@ -43,7 +40,6 @@ impl TimeoutLayer {
         Self {
             limits,
             deadline: None,
-            shared: Shared::default(),
         }
     }
 
@@ -71,51 +67,6 @@ impl TimeoutLayer {
         self.limits.upload_stall = Limit::Set(limit);
         self
     }
-
-    /// Gives the call its limits. The attempt itself enforces them, so one timer serves them all.
-    #[inline]
-    pub(crate) fn prepare(&self, call: &mut Call<'_>, policy: Option<&RequestPolicy>) {
-        if let Some(own) = self.deadline.map(|limit| clock::after(call.started, limit))
-            && call.deadline.is_none_or(|given| own <= given)
-        {
-            (call.deadline, call.context.deadline_is_policy) = (Some(own), true);
-        }
-        call.limits = self.limits;
-        let Limits {
-            attempt,
-            upload_stall,
-            idle,
-        } = &mut call.limits;
-        if call.asked.grpc {
-            drop_default(idle);
-            drop_default(upload_stall);
-            if call.deadline.is_some() {
-                drop_default(attempt);
-            }
-        }
-        if let Some(policy) = policy {
-            if policy.lifts_default_limits {
-                drop_default(attempt);
-                drop_default(idle);
-                drop_default(upload_stall);
-            }
-            replace(attempt, policy.attempt_timeout);
-            replace(idle, policy.idle_timeout);
-            replace(upload_stall, policy.upload_stall_timeout);
-        }
-    }
-}
-
-fn drop_default(limit: &mut Limit) {
-    if let Limit::Default(_) = limit {
-        *limit = Limit::Off;
-    }
-}
-
-fn replace(limit: &mut Limit, with: Option<Duration>) {
-    if let Some(with) = with {
-        *limit = Limit::Set(with);
-    }
 }
 
 /// 30 s for an attempt, and 60 s for an idle response body or a stalled upload.
@@ -125,33 +76,29 @@ impl Default for TimeoutLayer {
     }
 }
 
-impl Pipeline for TimeoutLayer {
-    fn shared(&self) -> &Shared {
-        &self.shared
+impl TimeoutLayer {
+    fn compose<S>(&self, inner: S) -> TimeoutService<Self, S> {
+        let timeout = self.clone();
+        TimeoutService { timeout, inner }
     }
 
-    fn has_time_limits(&self) -> bool {
-        self.limits != Limits::NONE
+    fn shared(&self) -> Option<&Shared> {
+        None
     }
 
-    async fn serve<B: Send + 'static, S: Inner<B>>(
-        &self,
-        call: &mut Call<'_>,
-        request: &mut Outbound<B>,
-        inner: &mut S,
-    ) -> Outcome<S::Body> {
-        // A layer that only sets a deadline sits above the retries, where no attempt can be timed.
-        self.prepare(
-            call,
-            request.policy().filter(|_| self.limits != Limits::NONE),
-        );
-        if let Some(deadline) = call.deadline.filter(|_| self.deadline.is_some()) {
-            request.head_mut().extensions.insert(Deadline::at(deadline));
+    fn position(&self) -> Option<Position> {
+        match (self.limits == Limits::NONE, self.deadline) {
+            (true, _) => Some(Position::Deadline),
+            (false, None) => Some(Position::AttemptTimeout),
+            // Its deadline must not outlast one attempt of a layer above.
+            (false, Some(_)) => None,
         }
-        Upstream::new(inner, &self.shared.classifier)
-            .send(call, request)
-            .await
     }
 }
 
-middleware!(TimeoutLayer => Timeout, replayed);
+middleware!(
+    TimeoutLayer => Timeout, replayed,
+    TimeoutService<TimeoutLayer, Attempt<S>>,
+    AttemptFuture<S, B, F, R>,
+);
+accessors!(Timeout, 0.inner.inner.inner);

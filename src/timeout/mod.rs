@@ -14,6 +14,8 @@
 
 mod connect;
 mod layer;
+mod service;
 
 pub use connect::{ConnectFuture, ConnectTimeout, ConnectTimeoutLayer};
-pub use layer::{Timeout, TimeoutLayer};
+pub use layer::{ResponseFuture, Timeout, TimeoutLayer};
+pub(crate) use service::TimeoutService;

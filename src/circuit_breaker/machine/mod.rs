@@ -17,7 +17,7 @@ use super::routes::FailingRoutes;
 use super::rules::Rules;
 use super::trip::Trip;
 use crate::classify::Health;
-use crate::pipeline::FailureScope;
+use crate::call::FailureScope;
 use crate::telemetry::CircuitState;
 use crate::{clock, jitter};
 

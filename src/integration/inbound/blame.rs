@@ -1,14 +1,17 @@
 //! One circuit serves all clients, so a failure that a client brought about must not count.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use http::StatusCode;
+use http::request::Parts;
 use tokio::time::Instant;
 
 use crate::body::{Progress, Upload};
 use crate::classify::Health;
 use crate::grpc;
-use crate::pipeline::{Call, Next, Outbound, Outcome, Stage};
+use crate::call::{Call, CallResult};
+use crate::service::{Admission, Gate};
 use crate::policy::DidNotAct;
 
 /// A client that allows less than this has not given the handler a fair chance.
@@ -25,34 +28,38 @@ pub(super) struct Blame {
     pub(super) answers_are_timed: bool,
 }
 
-impl Stage for Blame {
-    async fn run<B: Send + 'static, N: Next<B>>(
-        &self,
-        call: &mut Call<'_>,
-        request: &mut Outbound<B>,
-        next: &mut N,
-    ) -> Outcome<N::Body> {
-        let mut outcome = next.send(call, request).await;
-        let turned_away = outcome.result.as_ref().is_ok_and(|response| {
+impl Gate for Blame {
+    type Permit = ();
+    type Claim = Infallible;
+
+    fn try_admit(&self, _: &mut Call, _: &Parts) -> Result<Option<()>, Infallible> {
+        Ok(Some(()))
+    }
+
+    fn admit(&self, claim: &mut Infallible) -> Admission<()> {
+        match *claim {}
+    }
+
+    fn settle<R>(&self, call: &mut Call, (): (), result: &mut CallResult<R>) {
+        let turned_away = result.as_ref().is_ok_and(|response| {
             response.status() == StatusCode::REQUEST_TIMEOUT
                 || response.extensions().get::<DidNotAct>().is_some()
         });
-        let excused = match outcome.verdict.health {
+        let excused = match call.verdict.health {
             Health::Failure => turned_away || self.held_up(call) || self.rushed(call),
             Health::Success => self.answers_are_timed && self.held_up(call),
             // A handler that throttles one client says nothing about the room for others.
             Health::Throttled | Health::Neutral => true,
         };
         if excused {
-            outcome.verdict = outcome.verdict.with_health(Health::Neutral);
+            call.verdict = call.verdict.with_health(Health::Neutral);
         }
-        outcome
     }
 }
 
 impl Blame {
     /// Whether the handler got the whole request late, or never.
-    fn held_up(&self, call: &Call<'_>) -> bool {
+    fn held_up(&self, call: &Call) -> bool {
         let complete = match self.upload.as_ref().map(Upload::progress) {
             Some(Progress::Failed | Progress::Starved { .. }) => return true,
             Some(Progress::Ended { at, .. } | Progress::Sending { since: at, .. }) => at,
@@ -65,7 +72,7 @@ impl Blame {
     }
 
     /// A handler that passes a deadline on fails in many ways when it is too short, some at once.
-    fn rushed(&self, call: &Call<'_>) -> bool {
+    fn rushed(&self, call: &Call) -> bool {
         self.clients_deadline.is_some_and(|deadline| {
             deadline - call.started < FAIR_CHANCE || grpc::is_due(Some(deadline))
         })

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use crate::circuit_breaker::CircuitBreakerLayer;
 use crate::concurrency_limit::ConcurrencyLimitLayer;
-use crate::pipeline::{Naming, Shared, Slot};
+use crate::call::{Naming, Shared, Slot};
 use crate::rate_limit::RateLimitLayer;
 use crate::timeout::TimeoutLayer;
 
@@ -92,7 +92,7 @@ impl InboundLayer {
         if !layer.wait_chosen {
             layer = layer.fail_fast();
         }
-        self.absorb(Slot::RateLimit, &mut layer.shared);
+        self.take_from_layer(Slot::RateLimit, &mut layer.shared);
         self.settings().rate_limit = Some(layer);
         self
     }
@@ -103,7 +103,7 @@ impl InboundLayer {
         if !layer.wait_chosen {
             layer = layer.fail_fast();
         }
-        self.absorb(Slot::ConcurrencyLimit, &mut layer.shared);
+        self.take_from_layer(Slot::ConcurrencyLimit, &mut layer.shared);
         self.settings().concurrency_limit = Some(layer);
         self
     }
@@ -114,19 +114,19 @@ impl InboundLayer {
     /// or a slow or broken upload.
     pub fn circuit_breaker(mut self, mut layer: CircuitBreakerLayer) -> Self {
         layer.breaker.judges_bodies = false;
-        self.absorb(Slot::Breaker, &mut layer.shared);
+        self.take_from_layer(Slot::Breaker, &mut layer.shared);
         self.settings().breaker = Some(layer);
         self
     }
 
-    fn absorb(&mut self, slot: Slot, other: &mut Shared) {
+    fn take_from_layer(&mut self, slot: Slot, other: &mut Shared) {
         // A request left unnamed would be known by its URI, which the client writes.
         if let Naming::By(name_of) = other.naming.clone() {
             other.naming = Naming::By(Arc::new(move |head| {
                 name_of(head).or_else(|| Some(NAME.to_owned()))
             }));
         }
-        self.settings().shared.absorb(slot, other);
+        self.settings().shared.take_from_layer(slot, other);
     }
 
     fn settings(&mut self) -> &mut Settings {

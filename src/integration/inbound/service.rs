@@ -1,9 +1,11 @@
 use std::convert::Infallible;
 use std::fmt;
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
+use http::request::Parts;
 use http::{Request, Response};
 use tower_layer::Layer;
 use tower_service::Service;
@@ -11,15 +13,13 @@ use tower_service::Service;
 use super::answer;
 use super::blame::Blame;
 use super::layer::{InboundLayer, Settings};
-use crate::body::{ReplayBody, ResponseBody, Upload};
+use crate::body::{Replay, ReplayBody, ResponseBody, Upload};
 use crate::dependency::ServiceId;
 use crate::error::BoxError;
-use crate::pipeline::{
-    Call, CloneService, Inner, Limits, Next, Outbound, Outcome, Pipeline, Shared, Then, Upstream,
-    Watch,
-};
+use crate::call::{Call, Limits, Watch};
+use crate::service::{Attempt, CloneService, Gated, Inner, NewCall};
 use crate::policy::Deadline;
-use crate::{clock, grpc};
+use crate::clock;
 
 /// The service made by [`InboundLayer`]. It is always ready, and never fails.
 #[derive(Clone)]
@@ -58,29 +58,12 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let Self { layer, mut inner } = self.clone();
-        let grpc = grpc::is_grpc(request.headers());
+        let Self { layer, inner } = self.clone();
         let (head, body) = request.into_parts();
         // Watched once here to see who is to blame, and once more by the attempt for its timer.
         let (body, upload) = body.into_replay().send();
-        let mut request = Outbound::new(Request::from_parts(head, body.into_replay()));
-        Box::pin(async move {
-            let arrival = Arrival {
-                settings: layer.0,
-                upload,
-            };
-            let result = arrival
-                .execute(ServiceId::UNUSED, &mut request, &mut inner)
-                .await;
-            // The error cannot tell: the handler may have passed on a refusal of its own call.
-            Ok(result.unwrap_or_else(|error| {
-                if request.is_unsent() {
-                    answer::refusal(&error, grpc)
-                } else {
-                    answer::failure(&error, grpc)
-                }
-            }))
-        })
+        let request = Request::from_parts(head, body.into_replay());
+        Box::pin(async move { Ok(serve(&layer.0, request, upload, inner).await) })
     }
 }
 
@@ -92,55 +75,49 @@ impl<S> fmt::Debug for Inbound<S> {
     }
 }
 
-/// The adapter's pipeline for one request.
-struct Arrival {
-    settings: Arc<Settings>,
+fn serve<B: Send + 'static, S: Inner<B>>(
+    settings: &Settings,
+    request: Request<Replay<B>>,
     upload: Option<Upload>,
+    inner: S,
+) -> impl Future<Output = Response<ResponseBody<S::Body>>> + Send {
+    // It inherits nothing, since a client in the same process is still another party.
+    let mut new = NewCall::new(Some(&settings.shared), ServiceId::UNUSED, request);
+    let call = new.call.get();
+    call.watch = Watch::Nothing;
+    let (grpc, clients_deadline) = (call.asked.grpc, call.deadline);
+    set_limits(settings, call, &mut new.head);
+    let breaker = settings.breaker.as_ref().map(|layer| &layer.breaker);
+    let slots = (settings.concurrency_limit.as_ref()).map(|layer| &layer.bulkhead);
+    // Only the rates that the user set: pacing would let a handler's 429 slow every client.
+    let rates = settings.rate_limit.as_ref().map(|layer| &layer.ceiling);
+    let blame = Arc::new(Blame {
+        upload,
+        clients_deadline: clients_deadline.filter(|_| clients_deadline == call.deadline),
+        answers_are_timed: slots.is_some()
+            || breaker.is_some_and(|breaker| breaker.counts_slow_calls()),
+    });
+    // Innermost first.
+    let inner = Gated::new(Some(blame), Attempt::new(inner));
+    let inner = Gated::new(slots, inner);
+    let inner = Gated::new(rates, inner);
+    let mut future = Box::pin(new.send(&mut Gated::new(breaker, inner)));
+    poll_fn(move |cx| {
+        future.as_mut().poll(cx).map(|result| match result {
+            Ok(response) => response,
+            // The error cannot tell: the handler may have passed on a refusal of its own call.
+            Err(error) if future.as_mut().was_sent() => answer::failure(&error, grpc),
+            Err(error) => answer::refusal(&error, grpc),
+        })
+    })
 }
 
-impl Pipeline for Arrival {
-    fn shared(&self) -> &Shared {
-        &self.settings.shared
-    }
-
-    async fn serve<B: Send + 'static, S: Inner<B>>(
-        &self,
-        call: &mut Call<'_>,
-        request: &mut Outbound<B>,
-        inner: &mut S,
-    ) -> Outcome<S::Body> {
-        let settings = &*self.settings;
-        // A client in the same process is still another party.
-        (call.watch, call.context) = (Watch::Nothing, Default::default());
-        let clients_deadline = call.deadline;
-        set_limits(settings, call, request);
-        let breaker = settings.breaker.as_ref().map(|layer| &layer.breaker);
-        let slots = settings
-            .concurrency_limit
-            .as_ref()
-            .map(|layer| &layer.bulkhead);
-        let blame = Blame {
-            upload: self.upload.clone(),
-            clients_deadline: clients_deadline.filter(|_| clients_deadline == call.deadline),
-            answers_are_timed: slots.is_some()
-                || breaker.is_some_and(|breaker| breaker.counts_slow_calls()),
-        };
-        // Only the rates that the user set: pacing would let a handler's 429 slow every client.
-        let rates = settings.rate_limit.as_ref().map(|layer| &layer.ceiling);
-        // Innermost first.
-        let next = Upstream::new(inner, &settings.shared.classifier);
-        let next = Then(&blame, next);
-        let next = Then(&slots, next);
-        let next = Then(&rates, next);
-        Then(&breaker, next).send(call, request).await
-    }
-}
-
-fn set_limits<B>(settings: &Settings, call: &mut Call<'_>, request: &mut Outbound<B>) {
+fn set_limits(settings: &Settings, call: &mut Call, head: &mut Parts) {
+    let policy = head.extensions.get();
     if let Some(timeout) = &settings.timeout {
-        timeout.prepare(call, request.policy());
+        timeout.prepare(call, policy);
         // Any client can claim to speak gRPC, so that must not lift the limits on its request.
-        if call.asked.grpc && request.policy().is_none() {
+        if call.asked.grpc && policy.is_none() {
             call.limits = Limits {
                 idle: call.limits.idle,
                 ..timeout.limits
@@ -153,6 +130,6 @@ fn set_limits<B>(settings: &Settings, call: &mut Call<'_>, request: &mut Outboun
     call.deadline = clock::earliest(call.deadline, own);
     call.context.deadline_is_policy |= call.deadline == own;
     if let Some(deadline) = call.deadline {
-        request.head_mut().extensions.insert(Deadline::at(deadline));
+        head.extensions.insert(Deadline::at(deadline));
     }
 }

@@ -10,7 +10,8 @@ use reqwest::{ResponseBuilderExt, Url};
 use super::error;
 use super::redirect::{RedirectsOff, state_length};
 use crate::error::{Error, Fault};
-use crate::pipeline::{RedirectDetector, Watch, WatchedParts};
+use crate::call::Watch;
+use crate::service::{RedirectDetector, WatchedParts};
 use crate::report::Report;
 
 /// Hides from the layers above that reqwest takes a request apart, since [`exchange`] reports on

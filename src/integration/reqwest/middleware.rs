@@ -8,16 +8,17 @@ use http::{Extensions, Request, Response};
 use http_body_util::BodyExt;
 use http_body_util::combinators::MapErr;
 use parking_lot::Mutex;
+use reqwest::Url;
 use reqwest_middleware::{Middleware, Next};
 use tower_service::Service;
 
 use super::RedirectsOff;
 use super::error;
 use super::exchange::{exchange, or_url, take_over};
-use crate::body::ReplayBody;
+use crate::body::{Replay, ReplayBody};
 use crate::dependency::ServiceId;
 use crate::error::{BoxError, Error};
-use crate::pipeline::{HonouredKey, Outbound, Pipeline};
+use crate::call::CallResult;
 use crate::policy::{Deadline, RequestPolicy};
 
 macro_rules! impl_middleware {
@@ -30,7 +31,9 @@ macro_rules! impl_middleware {
                 extensions: &mut Extensions,
                 next: Next<'_>,
             ) -> reqwest_middleware::Result<reqwest::Response> {
-                run(self, request, extensions, next).await
+                let extensions = Mutex::new(extensions);
+                let (url, request, below) = translate(request, &extensions, next)?;
+                for_caller(self.serve(ServiceId::UNUSED, request, below).await, url)
             }
         }
     )*};
@@ -48,40 +51,42 @@ impl_middleware!(
     TimeoutLayer
 );
 
-async fn run(
-    layer: &impl Pipeline,
+type Outgoing = Request<Replay<reqwest::Body>>;
+type Incoming = MapErr<reqwest::Body, fn(reqwest::Error) -> BoxError>;
+
+fn translate<'a, 'e>(
     request: reqwest::Request,
-    extensions: &mut Extensions,
-    next: Next<'_>,
-) -> reqwest_middleware::Result<reqwest::Response> {
+    callers_extensions: &'a Mutex<&'e mut Extensions>,
+    next: Next<'a>,
+) -> reqwest::Result<(Url, Outgoing, Below<'a, 'e>)> {
     let (url, has_body) = (request.url().clone(), request.body().is_some());
     let timeout = request.timeout().copied();
-    let mut request = outbound(request, extensions).map_err(reqwest::Error::without_url)?;
-    // It describes this client, so it must not go with the request to a failover service.
-    let redirects_off = request.head_mut().extensions.remove();
-    let mut below = Below {
+    let mut request =
+        outbound(request, &callers_extensions.lock()).map_err(reqwest::Error::without_url)?;
+    let below = Below {
         next,
-        redirects_off,
+        // It describes this client, so it must not go with the request to a failover service.
+        redirects_off: request.extensions_mut().remove(),
         has_body,
         timeout,
-        callers_extensions: &Mutex::new(extensions),
+        callers_extensions,
     };
-    match layer
-        .execute(ServiceId::UNUSED, &mut request, &mut below)
-        .await
-    {
-        // A fallback's answer has no URL of its own.
-        Ok(response) => Ok(or_url(response, url)
-            .map(|body| reqwest::Body::wrap(body.map_err(error::as_source)))
-            .into()),
-        Err(error) => Err(error::for_caller(error)),
-    }
+    Ok((url, request, below))
+}
+
+fn for_caller(
+    result: CallResult<Incoming>,
+    url: Url,
+) -> reqwest_middleware::Result<reqwest::Response> {
+    // A fallback's answer has no URL of its own.
+    let response = or_url(result.map_err(error::for_caller)?, url);
+    Ok((response.map(|body| reqwest::Body::wrap(body.map_err(error::as_source)))).into())
 }
 
 fn outbound(
     request: reqwest::Request,
     callers_extensions: &Extensions,
-) -> reqwest::Result<Outbound<reqwest::Body>> {
+) -> reqwest::Result<Outgoing> {
     let timeout = request.timeout().copied();
     let mut request = Request::try_from(request)?;
     let extensions = request.extensions_mut();
@@ -94,7 +99,7 @@ fn outbound(
             .get_or_insert_default::<RequestPolicy>()
             .lifts_default_limits = true;
     }
-    Ok(Outbound::new(request.map(ReplayBody::into_replay)))
+    Ok(request.map(ReplayBody::into_replay))
 }
 
 /// The rest of the middleware and the client, as a service.
@@ -108,7 +113,7 @@ struct Below<'a, 'e> {
 }
 
 impl<'a> Service<Request<reqwest::Body>> for Below<'a, '_> {
-    type Response = Response<MapErr<reqwest::Body, fn(reqwest::Error) -> BoxError>>;
+    type Response = Response<Incoming>;
     type Error = Error;
     type Future = BoxFuture<'a, Result<Self::Response, Error>>;
 
@@ -144,7 +149,6 @@ impl<'a> Service<Request<reqwest::Body>> for Below<'a, '_> {
 /// Shows earlier middleware what later middleware noted, but not what holds for this call alone.
 fn hand_back(mut noted: Extensions, callers: &mut Extensions) {
     noted.remove::<Deadline>();
-    noted.remove::<HonouredKey>();
     noted.remove::<RequestPolicy>();
     callers.extend(noted);
 }

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::Fleet;
 use crate::dependency::Dependency;
-use crate::pipeline::Call;
+use crate::call::Call;
 use crate::telemetry::{EventKind, Observer};
 
 /// How soon a ledger that failed is tried again. No call waits for that.
@@ -67,7 +67,7 @@ pub(super) struct Reporter {
 }
 
 impl Reporter {
-    pub(super) fn of(call: &Call<'_>) -> Self {
+    pub(super) fn of(call: &Call) -> Self {
         Self {
             observer: call.observer.clone(),
             dependency: call.dependency.without_request(),

@@ -12,7 +12,7 @@ use super::link::{Link, RETRY, Reporter};
 use super::stock::Stock;
 use super::{Delivery, Fleet, Name, Order};
 use crate::clock;
-use crate::pipeline::Call;
+use crate::call::Call;
 use crate::rate_limit::bucket::{Buckets, Charge};
 use crate::rate_limit::rate::Rate;
 use crate::rate_limit::supply::Supply;
@@ -43,7 +43,7 @@ impl Member {
         fleet: &Fleet,
         name: Name,
         line: &Arc<Line<Supply>>,
-        call: &Call<'_>,
+        call: &Call,
         max_wait: Duration,
     ) -> Self {
         let courier = Courier {

@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout_at};
 use super::link::{Link, Reporter};
 use super::{Fleet, Name};
 use crate::clock;
-use crate::pipeline::Call;
+use crate::call::Call;
 use crate::rate_limit::pacer::LONGEST_PAUSE;
 use crate::state::{Evictable, Keyed};
 
@@ -65,7 +65,7 @@ impl Pauses {
     /// Keeps the news of a quota fresh, and returns a wait for it if it is not.
     pub(in crate::rate_limit) fn listen(
         &self,
-        call: &Call<'_>,
+        call: &Call,
         key: u64,
         subject: impl FnOnce() -> Subject,
     ) -> Option<BoxFuture<'static, ()>> {
@@ -93,7 +93,7 @@ impl Pauses {
 
     pub(in crate::rate_limit) fn tell(
         &self,
-        call: &Call<'_>,
+        call: &Call,
         key: u64,
         delay: Duration,
         subject: impl FnOnce() -> Subject,
@@ -112,7 +112,7 @@ impl Pauses {
         self.exchange(call, watch.into_owned(), subject(), delay + MARGIN);
     }
 
-    fn exchange(&self, call: &Call<'_>, watch: Arc<Watch>, subject: Subject, delay: Duration) {
+    fn exchange(&self, call: &Call, watch: Arc<Watch>, subject: Subject, delay: Duration) {
         let (fleet, reporter) = (self.fleet.clone(), Reporter::of(call));
         tokio::spawn(async move {
             let reply = fleet

@@ -1,47 +1,50 @@
 //! Joins the lanes of an account to the pauses of a fleet.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use http::request::Parts;
 
-use super::LastCheck;
+use super::Pacing;
 use crate::classify::github;
 use crate::dependency::fingerprint;
-use crate::pipeline::Call;
+use crate::call::Call;
 use crate::rate_limit::account::Account;
 use crate::rate_limit::caller::credential_name;
 use crate::rate_limit::fleet::{Name, Subject};
 use crate::rate_limit::pacer::Pause;
 use crate::rate_limit::scope::Route;
 
-impl LastCheck {
+impl Pacing {
+    /// Works out what other processes call the account, while the request is at hand.
+    #[inline]
+    pub(super) fn name_in_fleet(&self, call: &Call, head: &Parts, account: &Account) {
+        if self.fleet.is_some() {
+            account.name_in_fleet.get_or_init(|| {
+                let part = self.quota_by.as_ref().map(|key_of| key_of.name(head));
+                let dependency = Name::of_dependency(&call.dependency);
+                Name::of((dependency, credential_name(head), part))
+            });
+        }
+    }
+
     /// Returns a wait if the lane may not yet know of a pause.
-    #[inline(never)]
+    #[inline]
     pub(super) fn listen_to_fleet(
         &self,
-        call: &Call<'_>,
-        head: &Parts,
+        call: &Call,
         account: &Arc<Account>,
     ) -> Option<BoxFuture<'static, ()>> {
-        let name = account.name_in_fleet.get_or_init(|| {
-            let part = self.quota_by.as_ref().map(|key_of| key_of.name(head));
-            Name::of((
-                Name::of_dependency(&call.dependency),
-                credential_name(head),
-                part,
-            ))
-        });
+        let (fleet, name) = (self.fleet.as_ref()?, account.name_in_fleet.get()?);
         let quota = (*name, account.resource(call));
-        (self.fleet.as_ref()?).listen(call, fingerprint(quota), || self.subject(account, quota))
+        fleet.listen(call, fingerprint(quota), || self.subject(account, quota))
     }
 
     #[cold]
     pub(super) fn tell_fleet(
         &self,
-        call: &Call<'_>,
+        call: &Call,
         account: &Arc<Account>,
         delay: Duration,
         on_every_resource: bool,
@@ -61,11 +64,10 @@ impl LastCheck {
     }
 
     fn subject(&self, account: &Arc<Account>, quota: (Name, Option<usize>)) -> Subject {
-        let (account, accounts) = (Arc::clone(account), Arc::clone(&self.accounts));
+        let account = Arc::clone(account);
         Subject {
             name: Name::of(quota),
             pause: Box::new(move |delay| {
-                accounts.any_paced.store(true, Ordering::Relaxed);
                 account.pause(
                     Some(Route::Resource(quota.1)),
                     Pause {

@@ -5,9 +5,10 @@ mod fleet;
 use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
-use http::StatusCode;
+use futures_util::future::BoxFuture;
+use http::{HeaderMap, StatusCode};
 use http::request::Parts;
 use jiff::Timestamp;
 use tokio::time::Instant;
@@ -18,113 +19,193 @@ use super::caller::credential;
 use super::fleet::Pauses;
 use super::key_by::KeyBy;
 use super::pacer::{Pause, Reply};
-use crate::classify::{Health, github};
+use crate::classify::{Health, Paced, github};
 use crate::clock;
 use crate::dependency::fingerprint;
 use crate::error::{Error, Fault};
-use crate::pipeline::{Call, Next, Outbound, Outcome, Paced, Queue, Stage};
+use crate::call::{self, Call, CallResult, FinalCheck, WaitKind, wait_in};
+use crate::service::{Admission, Gate};
 use crate::state::{Keyed, Patience};
 use crate::telemetry::EventKind;
 
 /// When this many new credentials in a row are refused, the limit is taken to be the dependency's.
 const NEW_CREDENTIALS: u32 = 5;
 
-const HELD_BACK: Fault = Fault::RateLimited("the server's quota ran out meanwhile");
 const NO_ROOM: Fault = Fault::RateLimited("the server's quota has no room in the time allowed");
 const QUEUE_FULL: Fault = Fault::RateLimited("the queue for the server's quota is full");
 
-/// Goes before any other queue, so that one credential's wait holds up nobody else.
-#[derive(Clone, Debug)]
+/// Goes before any other queue, so that one credential's wait holds up nobody else. It takes back
+/// its admission of a call whose quota ran out while it waited in those.
+#[derive(Clone)]
 pub(crate) struct Pacing {
     pub(super) patience: Patience,
-    pub(crate) last_check: LastCheck,
-}
-
-/// Goes after every queue. It sends back a call whose quota ran out while it waited there, and
-/// learns from the answers to the rest.
-#[derive(Clone)]
-pub(crate) struct LastCheck {
     pub(super) enabled: bool,
     pub(super) formats: Formats,
     pub(super) quota_by: Option<Arc<dyn KeyBy>>,
     pub(super) fleet: Option<Arc<Pauses>>,
-    accounts: Arc<Accounts>,
+    accounts: Arc<Keyed<Account>>,
 }
 
-#[derive(Default)]
-struct Accounts {
-    by_key: Keyed<Account>,
-    /// Until some server has spoken of its quota, calls need not look for a queue.
-    any_paced: AtomicBool,
+pub(crate) struct Permit {
+    account: Arc<Account>,
+    /// When the quota let the attempt go on, which is before any other queue.
+    admitted: Instant,
+    /// Issued when it is sent.
+    ticket: Option<Ticket>,
+}
+
+pub(crate) struct Claim {
+    account: Arc<Account>,
+    /// When the quota let the attempt go on, and a wait for news from the fleet that may undo that.
+    unconfirmed: Option<(Instant, BoxFuture<'static, ()>)>,
+}
+
+impl Gate for Pacing {
+    type Permit = Permit;
+    type Claim = Claim;
+
+    const MAKES_FINAL_CHECK: bool = true;
+
+    #[inline]
+    fn try_admit(&self, call: &mut Call, head: &Parts) -> Result<Option<Permit>, Claim> {
+        if !self.applies_to(call) {
+            return Ok(None);
+        }
+        let account = self.account(call, head).into_owned();
+        self.name_in_fleet(call, head, &account);
+        let lane = account.lane(call);
+        if lane.is_some_and(|lane| !lane.line.try_pass(&(), call.now)) {
+            return Err(Claim::new(account));
+        }
+        self.had_turn(call, account).map(Some)
+    }
+
+    fn admit(&self, claim: &mut Claim) -> Admission<Permit> {
+        let claim = std::mem::replace(claim, Claim::new(claim.account.clone()));
+        Box::pin(self.clone().wait(claim))
+    }
+
+    fn recheck(&self, call: &mut Call, permit: &mut Permit) -> Option<Claim> {
+        if call.final_check != FinalCheck::Due {
+            return None;
+        }
+        call.final_check = FinalCheck::None;
+        let news = self.listen_to_fleet(call, &permit.account);
+        if news.is_none() && confirm(call, &permit.account, permit.admitted) {
+            return None;
+        }
+        Some(Claim {
+            account: permit.account.clone(),
+            unconfirmed: news.map(|news| (permit.admitted, news)),
+        })
+    }
+
+    #[inline]
+    fn sent(&self, call: &Call, permit: &mut Permit, _: Instant) {
+        let earlier_attempts = call.attempts.count.saturating_sub(1);
+        let retries = earlier_attempts.max(call.context.is_retry.into());
+        let account = &permit.account;
+        permit.ticket = Some(account.ticket(account.lane(call), retries));
+    }
+
+    #[inline]
+    fn settle<R>(&self, call: &mut Call, permit: Permit, result: &mut CallResult<R>) {
+        let account = &permit.account;
+        if let (Ok(response), Some(ticket)) = (result, permit.ticket)
+            && (!call.verdict.is_success()
+                || account.has_lanes()
+                || !account.has_been_accepted()
+                || self.formats.may_apply(response.headers()))
+        {
+            self.learn(call, account, ticket, response.status(), response.headers());
+        }
+    }
+}
+
+impl Claim {
+    fn new(account: Arc<Account>) -> Self {
+        Self {
+            account,
+            unconfirmed: None,
+        }
+    }
+}
+
+/// Whether a call that was let go at `admitted`, and has waited elsewhere since, may still go.
+fn confirm(call: &Call, account: &Account, admitted: Instant) -> bool {
+    (account.lane(call))
+        .is_none_or(|lane| lane.line.update(|pacer| pacer.confirm(admitted, call.now)))
+}
+
+#[inline]
+fn permit(call: &mut Call, account: Arc<Account>) -> Permit {
+    (call.queued, call.final_check) = (false, FinalCheck::Wanted);
+    Permit {
+        account,
+        admitted: call.now,
+        ticket: None,
+    }
 }
 
 impl Pacing {
     pub(super) fn new(patience: Patience) -> Self {
-        let last_check = LastCheck {
+        Self {
+            patience,
             enabled: true,
             formats: Formats::default(),
             quota_by: None,
             fleet: None,
             accounts: Arc::default(),
-        };
-        Self {
-            patience,
-            last_check,
         }
     }
 
-    async fn wait_for_turn<R>(&self, call: &mut Call<'_>, head: &Parts) -> Option<Outcome<R>> {
-        let lane = self.last_check.account(call, head).lane(call)?;
-        let refusal = call
-            .queue(&lane.line, &(), &self.patience, Queue::Rate)
-            .await
-            .err()?;
-        let fault = if refusal.queue_full {
-            QUEUE_FULL
-        } else {
-            NO_ROOM
-        };
-        Some(call.refuse(fault, Some(refusal.wait.min(clock::FOREVER))))
-    }
-}
-
-impl Stage for Pacing {
+    /// Admits a call that the quota has let go, unless the fleet may know of a pause.
     #[inline]
-    async fn run<B: Send + 'static, N: Next<B>>(
-        &self,
-        call: &mut Call<'_>,
-        request: &mut Outbound<B>,
-        next: &mut N,
-    ) -> Outcome<N::Body> {
+    fn had_turn(&self, call: &mut Call, account: Arc<Account>) -> Result<Permit, Claim> {
+        match self.listen_to_fleet(call, &account) {
+            None => Ok(permit(call, account)),
+            Some(news) => Err(Claim {
+                account,
+                unconfirmed: Some((call.now, news)),
+            }),
+        }
+    }
+
+    async fn wait(self, mut claim: Claim) -> Result<Option<Permit>, Error> {
         loop {
-            if self.last_check.accounts.any_paced.load(Ordering::Relaxed)
-                && self.last_check.applies_to(call)
-                && let Some(refusal) = Box::pin(self.wait_for_turn(call, request.head())).await
-            {
-                return refusal;
+            let account = claim.account;
+            if let Some((admitted, news)) = claim.unconfirmed {
+                news.await;
+                let confirmed = call::with(|call| {
+                    call.now = Instant::now();
+                    confirm(call, &account, admitted)
+                });
+                if confirmed {
+                    return Ok(Some(call::with(|call| permit(call, account))));
+                }
             }
-            (call.paced_at, call.queued) = (call.now, false);
-            let outcome = next.send(call, request).await;
-            let held_back = outcome
-                .result
-                .as_ref()
-                .is_err_and(|error| error.fault() == HELD_BACK);
-            if !(held_back && request.is_unsent()) {
-                return outcome;
+            if let Some(lane) = call::with(|call| account.lane(call))
+                && let Err(refusal) = wait_in(&lane.line, &(), self.patience, WaitKind::Rate).await
+            {
+                let fault = if refusal.queue_full { QUEUE_FULL } else { NO_ROOM };
+                let wait = refusal.wait.min(clock::FOREVER);
+                return Err(call::with(|call| call.refuse(fault, Some(wait))));
+            }
+            match call::with(|call| self.had_turn(call, account)) {
+                Ok(permit) => return Ok(Some(permit)),
+                Err(unconfirmed) => claim = unconfirmed,
             }
         }
     }
-}
 
-impl LastCheck {
     #[inline]
-    fn applies_to(&self, call: &Call<'_>) -> bool {
+    fn applies_to(&self, call: &Call) -> bool {
         self.enabled && !call.proxied
     }
 
     /// The account of the call's credential, or the dependency's if new credentials fare alike.
     #[inline]
-    fn account(&self, call: &Call<'_>, head: &Parts) -> Cow<'_, Arc<Account>> {
+    fn account(&self, call: &Call, head: &Parts) -> Cow<'_, Arc<Account>> {
         let part = self
             .quota_by
             .as_ref()
@@ -132,7 +213,6 @@ impl LastCheck {
         let key = fingerprint((call.dependency.id(), credential(head), part));
         let own = self
             .accounts
-            .by_key
             .get_or_insert(key, call.now, || Account::new(call.now));
         if own.has_been_accepted() {
             return own;
@@ -141,15 +221,14 @@ impl LastCheck {
             all.new_credentials_refused.load(Ordering::Relaxed) >= NEW_CREDENTIALS
         };
         self.accounts
-            .by_key
             .get(call.dependency.id())
             .filter(is_shared)
             .unwrap_or(own)
     }
 
     /// Keeps count of the new credentials that are refused, as when each call has a new token.
-    fn count_new_credential(&self, call: &Call<'_>, account: &Arc<Account>, throttled: bool) {
-        let (accounts, key) = (&self.accounts.by_key, call.dependency.id());
+    fn count_new_credential(&self, call: &Call, account: &Arc<Account>, throttled: bool) {
+        let (accounts, key) = (&self.accounts, call.dependency.id());
         let all = match throttled {
             true => Some(accounts.get_or_insert(key, call.now, || Account::new(call.now))),
             false => accounts.get(key),
@@ -157,7 +236,7 @@ impl LastCheck {
         let Some(all) = all else { return };
         let count = &all.new_credentials_refused;
         let is_shared = Arc::ptr_eq(&all, account);
-        if throttled && !is_shared && account.is_unused() && call.tally.attempts == 1 {
+        if throttled && !is_shared && account.is_unused() && call.attempts.count == 1 {
             count.fetch_add(1, Ordering::Relaxed);
         } else if !throttled && account.is_unused() != is_shared && !all.has_lanes() {
             count.store(0, Ordering::Relaxed);
@@ -165,47 +244,41 @@ impl LastCheck {
     }
 
     #[inline(never)]
-    fn learn<R>(
+    fn learn(
         &self,
-        call: &Call<'_>,
+        call: &mut Call,
         account: &Arc<Account>,
         ticket: Ticket,
-        outcome: &mut Outcome<R>,
+        status: StatusCode,
+        headers: &HeaderMap,
     ) {
-        let Ok(response) = &mut outcome.result else {
-            return;
-        };
-        let unavailable =
-            response.status() == StatusCode::SERVICE_UNAVAILABLE && outcome.verdict.retry;
-        let reply = match outcome.verdict.health {
+        let unavailable = status == StatusCode::SERVICE_UNAVAILABLE && call.verdict.retry;
+        let reply = match call.verdict.health {
             Health::Throttled => Reply::Throttled,
             // A call that can go elsewhere should, if this may be an outage.
             Health::Failure if unavailable && !call.context.has_alternative => Reply::Unavailable,
             _ => Reply::Accepted,
         };
-        let delay = outcome.verdict.delay.filter(|_| reply != Reply::Accepted);
-        let quotas = self.formats.read(response.headers(), Timestamp::now());
+        let delay = call.verdict.delay.filter(|_| reply != Reply::Accepted);
+        let quotas = self.formats.read(headers, Timestamp::now());
         let feedback = Feedback {
             reply,
             delay,
             quotas: &quotas,
-            resource: github::resource(response.headers()),
+            resource: github::resource(headers),
         };
         let ruling = account.settle(call, ticket, &feedback);
         let throttled = ruling.throttled || reply == Reply::Throttled;
         self.count_new_credential(call, account, throttled);
-        if account.has_lanes() && !self.accounts.any_paced.load(Ordering::Relaxed) {
-            self.accounts.any_paced.store(true, Ordering::Relaxed);
-        }
         if !throttled {
             return;
         }
         call.emit(EventKind::Throttled { delay });
-        outcome.verdict.health = Health::Throttled;
+        call.verdict.health = Health::Throttled;
         if let Some(delay) = delay {
             // GitHub's secondary limits, which no spent quota explains, are for every request.
             let spent = quotas.iter().any(|quota| quota.remaining == 0);
-            let secondary = !spent && github::is_github(response.headers());
+            let secondary = !spent && github::is_github(headers);
             if secondary {
                 account.pause(
                     None,
@@ -217,60 +290,19 @@ impl LastCheck {
             }
             if secondary
                 || ruling.holds_every_route
-                || (spent && github::is_github(response.headers()))
+                || (spent && github::is_github(headers))
             {
                 self.tell_fleet(call, account, delay, secondary);
             }
         }
         let accepting = ruling.accepting;
-        response.extensions_mut().insert(Paced { accepting });
+        call.verdict.paced = Some(Paced { accepting });
     }
 }
 
-impl Stage for LastCheck {
-    #[inline]
-    async fn run<B: Send + 'static, N: Next<B>>(
-        &self,
-        call: &mut Call<'_>,
-        request: &mut Outbound<B>,
-        next: &mut N,
-    ) -> Outcome<N::Body> {
-        if !self.applies_to(call) {
-            return next.send(call, request).await;
-        }
-        let account = self.account(call, request.head());
-        if self.fleet.is_some()
-            && let Some(news) = self.listen_to_fleet(call, request.head(), &account)
-        {
-            news.await;
-            (call.now, call.queued) = (Instant::now(), true);
-        }
-        let lane = account.lane(call);
-        let waited = call.queued || call.now != call.paced_at;
-        if let Some(lane) = lane.as_ref().filter(|_| waited)
-            && !lane
-                .line
-                .update(|pacer| pacer.confirm(call.paced_at, call.now))
-        {
-            return Outcome::refused(Error::new(HELD_BACK));
-        }
-        let ticket = account.ticket(lane, call.tally.attempts.max(call.context.is_retry.into()));
-        let mut outcome = next.send(call, request).await;
-        if let Ok(response) = &outcome.result
-            && (!outcome.verdict.is_success()
-                || account.has_lanes()
-                || !account.has_been_accepted()
-                || self.formats.may_apply(response.headers()))
-        {
-            self.learn(call, &account, ticket, &mut outcome);
-        }
-        outcome
-    }
-}
-
-impl fmt::Debug for LastCheck {
+impl fmt::Debug for Pacing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LastCheck")
+        f.debug_struct("Pacing")
             .field("enabled", &self.enabled)
             .finish_non_exhaustive()
     }

@@ -10,7 +10,7 @@ use super::quantity::{UNREADABLE, count, duration, rate, real, size};
 use super::value::{Value, read};
 use crate::check::{self, Checked};
 use crate::classify::GrpcCodes;
-use crate::pipeline::RepeatRules;
+use crate::call::RepeatRules;
 use crate::{Jitter, Rate, ResilienceLayer};
 
 /// Defines a newtype from what it wraps, what an error says was expected, and its parser. The

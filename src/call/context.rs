@@ -1,0 +1,105 @@
+//! What layers tell each other about one call, across any layer in between.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+/// Flows down to the layers below, and back up when they finish.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Context {
+    /// A retry layer is in charge of the call.
+    pub(crate) retried: bool,
+    /// An earlier attempt has failed.
+    pub(crate) is_retry: bool,
+    /// The call has another service or a fallback response to go to.
+    pub(crate) has_alternative: bool,
+    /// The deadline is one that a layer sets for every call, and not this caller's own.
+    pub(crate) deadline_is_policy: bool,
+    /// The address of the circuit whose probe this attempt is.
+    pub(crate) probing: usize,
+    pub(crate) waited: Waited,
+    /// What the breaker knows of the last attempt's failure.
+    pub(crate) failure_scope: FailureScope,
+}
+
+/// The time that the call has spent in each kind of queue, over all its attempts.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Waited([u32; 3]);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum WaitKind {
+    Circuit,
+    Rate,
+    Concurrency,
+}
+
+impl Waited {
+    pub(crate) fn get(self, kind: WaitKind) -> Duration {
+        Duration::from_millis(self.0[kind as usize].into())
+    }
+
+    pub(crate) fn add(&mut self, kind: WaitKind, time: Duration) {
+        let millis = u32::try_from(time.as_millis()).unwrap_or(u32::MAX);
+        self.0[kind as usize] = self.0[kind as usize].saturating_add(millis);
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum FailureScope {
+    #[default]
+    Call,
+    /// Its route keeps failing while others work.
+    Route,
+    /// It is part of an outage that opened the circuit.
+    Outage,
+    /// That outage has gone on for so long that calls are being refused at once.
+    LongOutage,
+}
+
+/// What one poll of the inner future reached.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Reached(u8);
+
+thread_local! {
+    static REACHED: Cell<u8> = const { Cell::new(0) };
+}
+
+impl Reached {
+    /// A layer that has time limits of its own.
+    pub(crate) const LIMITS: Self = Self(1);
+    /// A wait that comes before a request is sent.
+    pub(crate) const QUEUE: Self = Self(2);
+    /// A request that has been handed to a client.
+    pub(crate) const CLIENT: Self = Self(4);
+    /// A call that inherited the deadline of the one that polled it.
+    pub(crate) const DEADLINE: Self = Self(8);
+
+    #[inline]
+    pub(crate) fn announce(self) {
+        REACHED.set(REACHED.get() | self.0);
+    }
+
+    #[inline(always)]
+    pub(crate) fn by<T>(poll: impl FnOnce() -> T) -> (T, Self) {
+        let earlier = REACHED.replace(0);
+        let polled = poll();
+        let reached = REACHED.get();
+        // Only the nearest call above knows that the deadline was its own.
+        REACHED.set(earlier | reached & !Self::DEADLINE.0);
+        (polled, Self(reached))
+    }
+
+    #[inline]
+    pub(crate) fn add(&mut self, other: Self) {
+        self.0 |= other.0;
+    }
+
+    #[inline]
+    pub(crate) fn has(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    #[inline]
+    pub(crate) fn is_only_queued(self) -> bool {
+        self.has(Self::QUEUE) && !self.has(Self::CLIENT)
+    }
+}

@@ -1,0 +1,31 @@
+//! What the layers know about the call that they are serving.
+//!
+//! The outermost layer makes a [`Call`] and sets it as the [current](with) one around each poll, as
+//! Tokio does with task-locals. Layers that are stacked directly on each other share it. Below
+//! somebody else's layer there is a new one, which inherits the deadline and the key.
+
+mod context;
+mod copy;
+mod current;
+mod finish;
+mod info;
+mod limits;
+mod outcome;
+mod packed;
+mod pool;
+mod repeat;
+mod settings;
+mod state;
+mod wait;
+
+pub(crate) use context::{Context, FailureScope, Reached, WaitKind};
+pub(crate) use copy::RequestCopy;
+pub(crate) use current::{OwnedCall, with};
+pub use info::CallInfo;
+pub(crate) use limits::{AttemptClock, Limit, Limits};
+pub(crate) use outcome::{CallResult, Outcome, cause_of, report_of};
+pub(crate) use pool::Pool;
+pub(crate) use repeat::{RepeatRules, repeat_setters};
+pub(crate) use settings::{Naming, Shared, Slot, shared_setters};
+pub(crate) use state::{Attempts, Call, FinalCheck, Watch};
+pub(crate) use wait::wait_in;

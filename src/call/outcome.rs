@@ -1,0 +1,94 @@
+use std::time::Duration;
+
+use http::Response;
+use tokio::time::Instant;
+
+use super::state::Call;
+use crate::body::{ReadAhead, Replay, ResponseBody};
+use crate::classify::Verdict;
+use crate::error::{BoxError, Error};
+use crate::grpc;
+use crate::report::Report;
+use crate::telemetry::Cause;
+
+/// How much of a rejected response is kept in case it turns out to be the last.
+const KEPT_BYTES: usize = 256 * 1024;
+/// It is read until the next attempt is due, but for no less and no more than this.
+const READ_TIME: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(1));
+
+pub(crate) type CallResult<R> = Result<Response<ResponseBody<R>>, Error>;
+
+/// A result and its verdict, for a layer that holds it while it makes another attempt.
+pub(crate) struct Outcome<R> {
+    pub(crate) result: CallResult<R>,
+    pub(crate) verdict: Verdict,
+}
+
+impl<R> Outcome<R> {
+    /// Takes a result that has just come up.
+    pub(crate) fn new(call: &Call, result: CallResult<R>) -> Self {
+        Self {
+            result,
+            verdict: call.verdict,
+        }
+    }
+
+    /// Makes this the result that goes up.
+    pub(crate) fn pass_up(self, call: &mut Call) -> CallResult<R> {
+        call.verdict = self.verdict;
+        self.result
+    }
+
+    /// Whether the request was stopped before it reached the client below.
+    pub(crate) fn is_refusal(&self) -> bool {
+        self.result
+            .as_ref()
+            .is_err_and(|error| error.attempts() == 0)
+    }
+
+    /// Copies a rejected response and frees its connection, then takes `upload` back from it.
+    ///
+    /// If the upload outgrew the replay cap meanwhile, the response stays whole and this is false.
+    pub(crate) async fn set_aside<B>(
+        &mut self,
+        next_due: Instant,
+        upload: Option<&mut Replay<B>>,
+    ) -> bool
+    where
+        R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+    {
+        let rewind = move || upload.is_none_or(|upload| upload.rewind());
+        let Ok(response) = &mut self.result else {
+            return rewind();
+        };
+        let now = Instant::now();
+        let limit = next_due.clamp(now + READ_TIME.0, now + READ_TIME.1);
+        let mut kept = ReadAhead::take(response.body_mut());
+        while kept.read(KEPT_BYTES, limit).await.is_some() {}
+        let rewound = rewind();
+        if rewound {
+            kept.let_go();
+        }
+        *response.body_mut() = kept.into_body();
+        rewound
+    }
+
+}
+
+/// The report of a separate layer inside the inner service, or the one that an error was made with.
+#[inline]
+pub(crate) fn report_of<R>(result: &CallResult<R>) -> Option<&Report> {
+    match result {
+        Ok(response) => response.extensions().get(),
+        Err(error) => Some(error.report_ref()),
+    }
+}
+
+pub(crate) fn cause_of<R>(result: &CallResult<R>) -> Cause {
+    match result {
+        Ok(response) => {
+            grpc::status(response.headers()).map_or(Cause::Status(response.status()), Cause::Grpc)
+        }
+        Err(error) => Cause::Error(error.kind()),
+    }
+}

@@ -1,0 +1,274 @@
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use http::HeaderName;
+use http::request::Parts;
+use tokio::time::Instant;
+
+use super::context::{Context, Reached};
+use super::current;
+use super::limits::Limits;
+use super::settings::Shared;
+use crate::body::{BodyState, DEFAULT_REPLAY_CAP, Replay, Upload};
+use crate::classify::{Asked, Classifier, Verdict};
+use crate::dependency::{Dependency, ServiceId};
+use crate::error::{Error, Fault};
+use crate::policy::{Deadline, RequestPolicy};
+use crate::report::{Key, StopReason, metadata};
+use crate::telemetry::{EventKind, Hook, Observer};
+use crate::{clock, grpc, route};
+
+/// What the layers know about one logical call.
+pub(crate) struct Call {
+    pub(crate) dependency: Dependency,
+    pub(crate) asked: Asked,
+    /// Processing it twice does no harm, key or no key.
+    pub(crate) repeatable: bool,
+    pub(crate) key: Option<Key>,
+    /// The header in which the upstream honours the key.
+    pub(crate) key_header: Option<HeaderName>,
+    /// The request is somebody else's, so its answer must not affect any other call.
+    pub(crate) proxied: bool,
+    pub(super) ends_in_tonic: bool,
+
+    /// That of the layer which is running.
+    pub(crate) observer: Observer,
+    /// Set by the layer that wants to hear of each attempt, to its own hook.
+    pub(crate) reports_attempts: Option<Option<Hook>>,
+    /// `None` for the default rules.
+    pub(crate) classifier: Option<Arc<Classifier>>,
+
+    pub(crate) started: Instant,
+    /// The last reading of the clock, renewed after every wait. Once an attempt has been made, it is
+    /// the time at which that attempt was sent.
+    pub(crate) now: Instant,
+    pub(crate) deadline: Option<Instant>,
+    pub(crate) limits: Limits,
+    /// Whether limits that the user set, and not only the defaults, give way to a stack below.
+    pub(crate) limits_are_borrowed: bool,
+    /// The time limits that this call enforces, so that a call above need not.
+    pub(crate) enforces: Reached,
+    /// Shared by an attempt and its hedge. If either is told when to come back while the other
+    /// waits in a queue, the other must not arrive sooner.
+    pub(crate) not_before: Option<Arc<OnceLock<Instant>>>,
+
+    /// How much of a streamed body any layer may keep for another attempt.
+    pub(crate) replay_cap: usize,
+    pub(crate) watch: Watch,
+    pub(crate) context: Context,
+    /// The attempt has waited in a queue since a layer asked for a final check.
+    pub(crate) queued: bool,
+    pub(crate) final_check: FinalCheck,
+    /// The progress of the attempt's request body, if that is a stream.
+    pub(crate) upload: Option<Upload>,
+    pub(crate) bytes_in_memory: u64,
+
+    /// Attempts that a call above had made before it started this one.
+    attempts_above: u32,
+    pub(crate) attempts: Attempts,
+    /// The inner service has been called, whatever it then said about the request.
+    pub(crate) was_sent: bool,
+    /// The meaning of the result that is on its way up.
+    pub(crate) verdict: Verdict,
+    /// The timers and watchers of that result's body, while it passes from one layer to the next.
+    pub(crate) body_state: Option<Box<BodyState>>,
+    pub(crate) stop: Option<StopReason>,
+}
+
+/// The attempts so far.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Attempts {
+    pub(crate) count: u32,
+    pub(crate) processed: bool,
+    pub(crate) processed_before_last: bool,
+}
+
+/// How much of a request is watched for a redirect. Each part costs an allocation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Watch {
+    /// For a request that has no side effect.
+    Nothing,
+    /// For a write of which only the report depends on the result.
+    Path,
+    /// For a write that is sent again only if it was not processed.
+    Everything,
+}
+
+/// Lets a layer take back its admission of an attempt that then waited in a queue further down.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum FinalCheck {
+    None,
+    Wanted,
+    /// The attempt has left every queue, and waits only for the check.
+    Due,
+}
+
+impl Call {
+    #[inline(always)]
+    pub(crate) fn new(shared: Option<&Shared>, service: ServiceId, head: &Parts) -> Self {
+        let now = Instant::now();
+        let grpc = grpc::is_grpc(&head.headers);
+        let grpc_deadline = grpc
+            .then(|| grpc::timeout(&head.headers))
+            .flatten()
+            .map(|left| clock::after(now, left));
+        let given_deadline = head.extensions.get().copied().map(Deadline::instant);
+        let name = shared.and_then(|shared| shared.naming.name(head));
+        Self {
+            dependency: Dependency::new(name, &head.uri, service),
+            asked: Asked {
+                method: head.method.clone(),
+                grpc,
+                keyed: false,
+            },
+            repeatable: is_repeatable(shared, head, grpc),
+            key: None,
+            key_header: None,
+            proxied: false,
+            ends_in_tonic: grpc && metadata::ends_in_tonic(&head.extensions),
+            observer: shared.map(|own| own.observer.clone()).unwrap_or_default(),
+            reports_attempts: None,
+            classifier: shared.and_then(|shared| shared.classifier.clone()),
+            started: now,
+            now,
+            deadline: clock::earliest(given_deadline, grpc_deadline),
+            limits: Limits::NONE,
+            limits_are_borrowed: false,
+            enforces: Reached::default(),
+            not_before: None,
+            replay_cap: DEFAULT_REPLAY_CAP,
+            watch: match head.method.is_safe() {
+                true => Watch::Nothing,
+                false => Watch::Path,
+            },
+            context: Context::default(),
+            queued: false,
+            final_check: FinalCheck::None,
+            upload: None,
+            bytes_in_memory: 0,
+            attempts_above: 0,
+            attempts: Attempts::default(),
+            was_sent: false,
+            verdict: Verdict::success(),
+            body_state: None,
+            stop: None,
+        }
+    }
+
+    /// Takes over what the current call knows, if this one is being started inside another.
+    #[inline]
+    pub(crate) fn inherit(&mut self, head: &Parts) {
+        current::try_with(|above| {
+            let Some(above) = above else { return };
+            self.context = above.context;
+            self.deadline = clock::earliest(self.deadline, above.deadline);
+            self.enforces.add(Reached::DEADLINE);
+            self.not_before.clone_from(&above.not_before);
+            self.attempts_above = above.attempt_number() - 1;
+            // A layer in between may be making a call of its own, such as a token fetch.
+            if let (Some(key), Some(header)) = (&above.key, &above.key_header)
+                && head.headers.get(header).is_some_and(|sent| key.is(sent))
+            {
+                self.honour_key(header, key.clone());
+            }
+        });
+    }
+
+    /// Tells the current call what was learned in this one, which was started inside it.
+    #[inline]
+    pub(crate) fn hand_up(&self) {
+        current::try_with(|above| {
+            if let Some(above) = above {
+                above.context.waited = self.context.waited;
+                above.context.failure_scope = self.context.failure_scope;
+            }
+        });
+    }
+
+    /// Classifies and repeats the request by these settings, in place of those that it began with.
+    pub(crate) fn judge_by(&mut self, shared: &Shared, head: &Parts) {
+        self.repeatable = is_repeatable(Some(shared), head, self.asked.grpc);
+        self.classifier.clone_from(&shared.classifier);
+    }
+
+    /// A copy for an attempt that runs beside this call's own.
+    pub(crate) fn fork(&self) -> Self {
+        Self {
+            dependency: self.dependency.clone(),
+            asked: self.asked.clone(),
+            key: self.key.clone(),
+            key_header: self.key_header.clone(),
+            observer: self.observer.clone(),
+            reports_attempts: self.reports_attempts.clone(),
+            classifier: self.classifier.clone(),
+            not_before: self.not_before.clone(),
+            upload: None,
+            body_state: None,
+            ..*self
+        }
+    }
+
+    /// Lets go of the request and the layer, so that the allocation can wait for another call.
+    #[inline]
+    pub(super) fn release(&mut self) {
+        self.dependency.clear();
+        (self.key, self.not_before) = (None, None);
+        (self.observer, self.reports_attempts, self.classifier) = Default::default();
+        (self.upload, self.body_state) = (None, None);
+    }
+
+    #[inline]
+    pub(crate) fn honour_key(&mut self, header: &HeaderName, key: Key) {
+        (self.key, self.key_header) = (Some(key), Some(header.clone()));
+        self.asked.keyed = true;
+    }
+
+    pub(super) fn attempt_number(&self) -> u32 {
+        (self.attempts_above).saturating_add(self.attempts.count.max(1))
+    }
+
+    /// Gives up the body as the inner service takes it, and notes what its timer needs to know.
+    #[inline(always)]
+    pub(crate) fn send_body<B>(&mut self, body: Replay<B>) -> B {
+        let len = body.len_in_memory();
+        let (body, upload) = body.send();
+        // A layer that takes any body knows less about it than a layer above did.
+        if len.is_some() || upload.is_some() {
+            (self.bytes_in_memory, self.upload) = (len.unwrap_or(0), upload);
+        }
+        body
+    }
+
+    #[inline(always)]
+    pub(crate) fn emit(&self, kind: EventKind) {
+        self.observer.emit(&self.dependency, kind);
+    }
+
+    /// A hash of the request's method and of its path without ids.
+    pub(crate) fn route(&self) -> u64 {
+        route::of(
+            &self.asked.method,
+            self.dependency.uri().path(),
+            self.asked.grpc,
+        )
+    }
+
+    /// Turns the attempt away without sending it.
+    #[cold]
+    pub(crate) fn refuse(&mut self, fault: Fault, retry_after: Option<Duration>) -> Error {
+        let error = Error::new(fault).with_retry_after(retry_after);
+        self.emit(EventKind::Refused {
+            kind: error.kind(),
+            retry_after,
+        });
+        self.verdict = Verdict::REFUSED;
+        error
+    }
+}
+
+#[inline]
+fn is_repeatable(shared: Option<&Shared>, head: &Parts, grpc: bool) -> bool {
+    head.method.is_idempotent()
+        || (head.extensions.get::<RequestPolicy>()).is_some_and(|policy| policy.repeatable)
+        || shared.is_some_and(|shared| shared.repeat.allow(head, grpc))
+}

@@ -1,0 +1,160 @@
+//! Tries the alternatives in order.
+
+use std::fmt;
+use std::sync::Arc;
+
+use http::{Method, Response, Uri};
+use tokio::time::Instant;
+use tower_service::Service;
+
+use super::failover::Failover;
+use crate::body::{Body, ResponseBody};
+use crate::classify::{Health, Verdict};
+use crate::error::{BoxError, ErrorKind};
+use crate::call::{self, Call, CallResult, FinalCheck, Outcome, RequestCopy, cause_of, report_of};
+use crate::service::Attempt;
+use crate::report::StopReason;
+use crate::telemetry::{Cause, EventKind};
+
+pub(super) type Respond = Arc<dyn Fn(&Failure<'_>) -> Option<Response<Body>> + Send + Sync>;
+
+/// A call that no service could answer.
+pub struct Failure<'a> {
+    call: &'a Call,
+    cause: Cause,
+}
+
+impl Failure<'_> {
+    /// How the last attempt failed.
+    pub fn cause(&self) -> Cause {
+        self.cause
+    }
+
+    /// Whether any service may have acted on the request.
+    pub fn may_have_been_processed(&self) -> bool {
+        self.call.attempts.processed
+    }
+
+    /// The method of the request.
+    pub fn method(&self) -> &Method {
+        &self.call.asked.method
+    }
+
+    /// The URI of the request, as the caller gave it.
+    pub fn uri(&self) -> &Uri {
+        self.call.dependency.uri()
+    }
+}
+
+impl fmt::Debug for Failure<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Failure")
+            .field("cause", &self.cause)
+            .finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Alternatives {
+    pub(super) services: Arc<Vec<Failover>>,
+    pub(super) respond: Option<Respond>,
+}
+
+impl Alternatives {
+    /// Finds something better than `last`, the outcome of the primary.
+    pub(super) async fn replace<B, R>(
+        self,
+        copy: Option<RequestCopy<B>>,
+        mut last: Outcome<R>,
+    ) -> CallResult<R>
+    where
+        R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+    {
+        if let Some(copy) = copy {
+            last = self.fail_over(copy, last).await;
+        }
+        call::with(|call| {
+            let cause = cause_of(&last.result);
+            let respond = self.respond.as_ref().filter(|_| is_unavailable(&last));
+            let Some(response) = respond.and_then(|respond| respond(&Failure { call, cause })) else {
+                return last.pass_up(call);
+            };
+            (call.stop, call.verdict) = (Some(StopReason::FellBack), Verdict::success());
+            Ok(response.map(|body| ResponseBody::boxed(body, call.asked.grpc)))
+        })
+    }
+
+    async fn fail_over<B, R>(&self, mut copy: RequestCopy<B>, mut last: Outcome<R>) -> Outcome<R>
+    where
+        R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+    {
+        let (deadline, grpc) = call::with(|call| {
+            // No alternative has seen the key, and nobody has said that it honours one.
+            (call.asked.keyed, call.key_header) = (false, None);
+            (call.classifier, call.reports_attempts) = (None, None);
+            (call.limits_are_borrowed, call.final_check) = (true, FinalCheck::None);
+            (call.deadline, call.asked.grpc)
+        });
+        for (index, alternative) in self.services.iter().enumerate() {
+            let now = Instant::now();
+            let safe = call::with(|call| call.repeatable || !call.attempts.processed);
+            let in_time = deadline.is_none_or(|deadline| now < deadline);
+            if !(is_unavailable(&last)
+                && safe
+                && in_time
+                && last.set_aside(now, Some(&mut copy.body)).await)
+            {
+                break;
+            }
+            let Some(request) = call::with(|call| copy.request(call)) else {
+                break;
+            };
+            let (head, body) = request.into_parts();
+            let Some(body) = body.into_any() else { break };
+            let Some(request) = alternative.adapt(head, body, deadline).await else {
+                continue;
+            };
+            call::with(|call| {
+                let cause = cause_of(&last.result);
+                call.emit(EventKind::FailedOver { cause });
+                call.now = Instant::now();
+                call.context.has_alternative =
+                    index + 1 < self.services.len() || self.respond.is_some();
+            });
+            let result = Attempt::new(alternative.service.clone()).call(request).await;
+            let erase = |body| ResponseBody::boxed(Body::new(body), grpc);
+            call::with(|call| {
+                let outcome = Outcome::new(call, result.map(|response| response.map(erase)));
+                if !outcome.is_refusal() {
+                    (call.stop, last) = (None, outcome);
+                }
+            });
+        }
+        last
+    }
+}
+
+/// Whether the trouble lies with the service, so that another may do better with the same request.
+pub(super) fn is_unavailable<R>(outcome: &Outcome<R>) -> bool {
+    use StopReason::*;
+    match &outcome.result {
+        // A stack below may have seen a failure that the status does not show, and given up.
+        Ok(_) if outcome.verdict.is_success() => report_of(&outcome.result).is_some_and(|below| {
+            matches!(
+                below.stop,
+                RetriesExhausted | BudgetExhausted | DelayTooLong | Deadline | Refused
+            )
+        }),
+        Ok(_) => matches!(outcome.verdict.health, Health::Failure | Health::Throttled),
+        Err(error) => error.kind() != ErrorKind::Request,
+    }
+}
+
+impl fmt::Debug for Alternatives {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Alternatives")
+            .field("services", &self.services)
+            .field("responds", &self.respond.is_some())
+            .finish()
+    }
+}

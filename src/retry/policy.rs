@@ -1,0 +1,134 @@
+//! Whether a failed attempt is retried, and what the caller gets if it is not.
+
+use std::time::Duration;
+
+use http::HeaderValue;
+use tokio::time::Instant;
+
+use super::plan::{Failure, Plan, Rules};
+use crate::budget::{Accounts, CallBudget};
+use crate::call::{Call, CallResult, FailureScope, Outcome, RequestCopy, cause_of, report_of};
+use crate::error::{Fault, Phase};
+use crate::report::StopReason;
+use crate::telemetry::EventKind;
+use crate::{clock, header, jitter};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Policy {
+    pub(super) rules: Rules,
+    pub(super) accounts: Accounts,
+    pub(crate) replay_cap: usize,
+}
+
+impl Policy {
+    /// When to send the next attempt, or why not to.
+    pub(super) fn schedule<B, R>(
+        &self,
+        call: &mut Call,
+        outcome: &Outcome<R>,
+        copy: Option<&RequestCopy<B>>,
+        plan: &mut Plan,
+        budget: &CallBudget,
+    ) -> Result<Instant, StopReason> {
+        worthwhile_and_safe(call, outcome)?;
+        if !copy.ok_or(StopReason::RetryDisabled)?.body.is_replayable() {
+            return Err(StopReason::BodyNotReplayable);
+        }
+        let scope = std::mem::take(&mut call.context.failure_scope);
+        if scope == FailureScope::LongOutage {
+            return Err(StopReason::Refused);
+        }
+        let failure = Failure {
+            server_delay: outcome.verdict.delay,
+            grpc: call.asked.grpc,
+            turned_away: outcome
+                .result
+                .as_ref()
+                .is_err_and(|error| matches!(error.fault(), Fault::Declined | Fault::Cancelled)),
+            in_progress: outcome.verdict.in_progress,
+            paced: outcome.verdict.paced,
+        };
+        call.now = Instant::now();
+        let time_left = call
+            .deadline
+            .map_or(Duration::MAX, |deadline| deadline - call.now);
+        let step = plan.next(&self.rules, &failure, time_left, jitter::draw())?;
+        let affordable = match scope {
+            // The open circuit decides whether this retry is sent.
+            FailureScope::Outage | FailureScope::LongOutage => true,
+            _ if !step.costs_a_token => true,
+            // Half of the budget is kept for the routes that work.
+            FailureScope::Route => budget.withdraw(0.5, call.now),
+            FailureScope::Call => budget.withdraw(1.0, call.now),
+        };
+        if !affordable {
+            return Err(StopReason::BudgetExhausted);
+        }
+        call.emit(EventKind::Retry {
+            cause: cause_of(&outcome.result),
+            delay: step.wait,
+        });
+        Ok(clock::after(call.now, step.wait))
+    }
+}
+
+fn worthwhile_and_safe<R>(call: &Call, outcome: &Outcome<R>) -> Result<(), StopReason> {
+    use StopReason::*;
+    if outcome
+        .result
+        .as_ref()
+        .is_err_and(|error| error.phase() == Some(Phase::Deadline))
+    {
+        return Err(Deadline);
+    }
+    let below = report_of(&outcome.result);
+    match below.map(|report| report.stop) {
+        // A retry layer below has had its turn; another loop here would multiply its attempts.
+        Some(stop @ (RetriesExhausted | BudgetExhausted | DelayTooLong | Deadline | Refused)) => {
+            Err(stop)
+        }
+        _ if !outcome.verdict.retry => Err(NotRetryable),
+        // Whoever sent the request can wait for itself.
+        _ if call.proxied && outcome.verdict.asks_to_wait() => Err(RetryDisabled),
+        _ if call.repeatable || call.asked.keyed => Ok(()),
+        // A key layer below would make a new key, and a server that asks for the request again
+        // counts on seeing the old one.
+        _ if outcome.verdict.processed && below.is_some_and(|report| report.key.is_some()) => {
+            Err(NotSafeToRepeat)
+        }
+        _ if outcome.verdict.permits_repeat() => Ok(()),
+        _ => Err(NotSafeToRepeat),
+    }
+}
+
+pub(super) fn give_up<R>(call: &mut Call, mut outcome: Outcome<R>, reason: StopReason) -> CallResult<R> {
+    withdraw_invitation(call, &mut outcome);
+    call.stop = Some(reason);
+    call.emit(EventKind::GaveUp {
+        cause: cause_of(&outcome.result),
+        reason,
+        attempts: call.attempts.count,
+    });
+    outcome.pass_up(call)
+}
+
+/// A server that asks for a write again counts on our key, or knows nothing of an earlier hop.
+/// A proxy that passed that on would have its own client make the write twice.
+fn withdraw_invitation<R>(call: &Call, outcome: &mut Outcome<R>) {
+    let (keyed_below, earlier_below) =
+        report_of(&outcome.result).map_or((false, false), |below| {
+            (below.key.is_some(), below.processed_earlier)
+        });
+    let invites = outcome.verdict.retry && (outcome.verdict.permits_repeat() || earlier_below);
+    let keyed = call.asked.keyed || keyed_below;
+    let acted = earlier_below || (keyed && call.attempts.processed);
+    if let Ok(response) = &mut outcome.result
+        && invites
+        && acted
+        && !call.repeatable
+    {
+        let headers = response.headers_mut();
+        headers.remove(header::STRIPE_SHOULD_RETRY);
+        _ = headers.try_insert(header::SHOULD_RETRY, HeaderValue::from_static("false"));
+    }
+}

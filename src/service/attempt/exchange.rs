@@ -1,0 +1,314 @@
+//! An attempt from when it is sent until its result has a verdict.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use http::Response;
+use http::request::Parts;
+use tokio::time::Instant;
+use tracing::Span;
+
+use super::redirect::RedirectDetector;
+use super::timer::Timer;
+use crate::body::{BodyState, Progress, ResponseBody, Upload};
+use crate::call::{
+    self, AttemptClock, Attempts, Call, CallResult, Limits, Reached, cause_of, report_of,
+};
+use crate::classify::{Classifier, Health, ResponseView, Verdict};
+use crate::error::{BoxError, Error, Fault, Phase};
+use crate::grpc;
+use crate::report::{Report, StopReason};
+use crate::telemetry::{self, EventKind};
+
+/// How long after the deadline a call looks again at one below it that should have ended by then.
+const RECHECK: Duration = Duration::from_millis(10);
+
+pub(crate) struct Exchange {
+    before: Attempts,
+    span: Option<Box<Span>>,
+    detector: RedirectDetector,
+    timer: Timer,
+    sent: Instant,
+    /// What the last poll found below.
+    below: Reached,
+}
+
+pub(super) enum Answer<R> {
+    Classified(CallResult<R>),
+    NeedsBody(BoxFuture<'static, CallResult<R>>),
+}
+
+impl Exchange {
+    /// Counts the attempt and prepares its request, unless it must not be sent.
+    #[inline]
+    pub(super) fn begin(call: &mut Call, head: &mut Parts) -> Result<Self, Error> {
+        if call.deadline.is_some_and(|deadline| deadline <= call.now) {
+            let error = Error::new(Fault::Expired);
+            call.verdict = classifier(call).error(&error);
+            return Err(error);
+        }
+        let not_before = call.not_before.as_ref().and_then(|shared| shared.get());
+        if not_before.is_some_and(|time| call.now < *time) {
+            call.verdict = Verdict::REFUSED;
+            let why = "the server asked for a pause meanwhile";
+            return Err(Error::new(Fault::RateLimited(why)));
+        }
+        // Counted first, so that an attempt that is dropped half way is on the record.
+        let before = call.attempts;
+        (call.attempts.count, call.attempts.processed) = (before.count.saturating_add(1), true);
+        call.was_sent = true;
+        let span = call.reports_attempts.as_ref().and_then(|hook| {
+            let number = call.attempts.count;
+            let kind = EventKind::Attempt { number };
+            call.observer.emit_to(hook.as_ref(), &call.dependency, kind);
+            telemetry::attempt_span(&call.dependency, &call.asked.method, before.count)
+        });
+        if let Some(deadline) = call.deadline.filter(|_| call.asked.grpc) {
+            let timeout = grpc::encode_timeout(deadline - call.now);
+            head.headers.insert(&grpc::TIMEOUT, timeout);
+        }
+        Ok(Self {
+            before,
+            span,
+            detector: RedirectDetector::attach(head, call.watch),
+            timer: Timer::default(),
+            sent: call.now,
+            below: Reached::default(),
+        })
+    }
+
+    /// Runs the inner service's `call`.
+    #[inline(always)]
+    pub(super) fn run<T>(&self, code: impl FnOnce() -> T) -> T {
+        let _entered = self.span.as_deref().map(Span::enter);
+        self.detector.run(code)
+    }
+
+    #[inline(always)]
+    pub(super) fn poll<F, R, E>(
+        &mut self,
+        future: Pin<&mut F>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Answer<R>>
+    where
+        F: Future<Output = Result<Response<R>, E>>,
+        R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        let (polled, reached) = {
+            let _entered = self.span.as_deref().map(Span::enter);
+            Reached::by(|| self.detector.poll(|| future.poll(cx)))
+        };
+        self.note(reached);
+        call::with(|call| {
+            let error = match polled {
+                Poll::Pending => Error::new(ready!(self.poll_expired(call, cx))),
+                Poll::Ready(Err(error)) => Error::from(error.into()),
+                Poll::Ready(Ok(response))
+                    if call.asked.grpc
+                        && grpc::echoes_the_deadline(response.headers(), call.deadline) =>
+                {
+                    Error::new(self.clock(call).past_deadline(Instant::now(), false))
+                }
+                Poll::Ready(Ok(response)) => return Poll::Ready(self.answered(call, response)),
+            };
+            let mut result = Err(self.failed(call, error));
+            settle(call, self.before, self.span.take(), &mut result);
+            Poll::Ready(Answer::Classified(result))
+        })
+    }
+
+    #[inline]
+    fn note(&mut self, reached: Reached) {
+        if !reached.has(Reached::QUEUE) {
+            Reached::CLIENT.announce();
+        }
+        // The stack below may have been making a call of its own before this one.
+        if self.below.has(Reached::LIMITS) && !reached.has(Reached::LIMITS) {
+            self.sent = Instant::now();
+        }
+        if self.below.has(Reached::LIMITS) != reached.has(Reached::LIMITS)
+            || self.below.has(Reached::DEADLINE) != reached.has(Reached::DEADLINE)
+        {
+            self.timer.recycle();
+        }
+        self.below = reached;
+    }
+
+    /// The limits that hold for the attempt, given whether a stack below has its own.
+    #[inline(always)]
+    fn limits(&self, call: &Call) -> Limits {
+        match self.below.has(Reached::LIMITS) {
+            false => call.limits,
+            true if call.limits_are_borrowed => Limits::NONE,
+            true => call.limits.without_defaults(),
+        }
+    }
+
+    #[inline(always)]
+    fn clock(&self, call: &Call) -> AttemptClock {
+        AttemptClock {
+            limits: self.limits(call),
+            call_started: call.started,
+            deadline: call.deadline,
+            deadline_is_policy: call.context.deadline_is_policy,
+            sent: self.sent,
+            bytes_in_memory: call.bytes_in_memory,
+        }
+    }
+
+    /// Arms the timer only once the inner future is pending.
+    fn poll_expired(&mut self, call: &Call, cx: &mut Context<'_>) -> Poll<Fault> {
+        loop {
+            let now = match self.timer.poll(cx) {
+                None => self.sent,
+                Some(Poll::Pending) => return Poll::Pending,
+                Some(Poll::Ready(time)) => time,
+            };
+            let mut clock = self.clock(call);
+            // A call below that has the same deadline knows more, such as its attempts and its
+            // key, so it is the one to report it.
+            if self.below.has(Reached::DEADLINE) {
+                clock.deadline = call.deadline.map(|deadline| deadline.max(now) + RECHECK);
+            }
+            match clock.check(now, call.upload.as_ref().map(Upload::progress)) {
+                Err(fault) => return Poll::Ready(fault),
+                Ok(None) => return Poll::Pending,
+                Ok(Some(next)) => self.timer.arm(now, next),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn answered<R>(&mut self, call: &mut Call, response: Response<R>) -> Answer<R>
+    where
+        R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+    {
+        self.timer.recycle();
+        let (grpc, idle) = (call.asked.grpc, self.limits(call).idle.get());
+        let is_timed = idle.is_some() || call.deadline.is_some();
+        let state = (grpc || is_timed && !response.body().is_end_stream()).then(|| {
+            let owes_status = grpc && grpc::owes_status(&response);
+            BodyState::new(grpc, owes_status, idle, call.deadline, call.upload.take())
+        });
+        let mut response = response.map(|body| ResponseBody::new(body, state));
+        // A success says that the request was processed in any case.
+        let may_be_refusal = grpc || response.status().as_u16() >= 400;
+        if may_be_refusal && self.detector.doubts(&response) {
+            Report::note_earlier_request(&mut response);
+        }
+        let view = ResponseView::of(&call.asked, response.status(), response.headers());
+        if classifier(call).look_ahead(&view).is_some() {
+            return Answer::NeedsBody(self.classify_with_body(call, response));
+        }
+        call.verdict = classifier(call).response(&view);
+        let mut result = Ok(response);
+        settle(call, self.before, self.span.take(), &mut result);
+        Answer::Classified(result)
+    }
+
+    #[cold]
+    fn classify_with_body<R>(
+        &mut self,
+        call: &Call,
+        mut response: Response<ResponseBody<R>>,
+    ) -> BoxFuture<'static, CallResult<R>>
+    where
+        R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+    {
+        let (before, span, deadline) = (self.before, self.span.take(), call.deadline);
+        let (classifier, asked) = (call.classifier.clone(), call.asked.clone());
+        Box::pin(async move {
+            let classifier = classifier.as_deref().unwrap_or(Classifier::DEFAULT);
+            let classifying = classifier.response_with_body(&asked, &mut response, deadline);
+            let verdict = classifying.await;
+            let mut result = Ok(response);
+            call::with(|call| {
+                call.verdict = verdict;
+                settle(call, before, span, &mut result);
+            });
+            result
+        })
+    }
+
+    /// Corrects the reading of an error with what is known about the attempt, and classifies it.
+    #[cold]
+    fn failed(&mut self, call: &mut Call, error: Error) -> Error {
+        self.timer = Timer::default();
+        let upload = call.upload.take();
+        let mut error = match error.fault() {
+            _ if matches!(upload.as_ref().map(Upload::progress), Some(Progress::Failed)) => {
+                error.with_fault(Fault::UploadFailed)
+            }
+            // The client below has its own timer for `grpc-timeout`, and the server resets the stream.
+            Fault::Interrupted
+            | Fault::TimedOut {
+                phase: Phase::Attempt,
+                ..
+            } if grpc::is_due(call.deadline) => {
+                error.with_fault(self.clock(call).past_deadline(Instant::now(), false))
+            }
+            _ => error,
+        };
+        // A stream is refused after it is written, and a tonic channel connects on another task.
+        let may_be_written = call.asked.grpc || error.fault() == Fault::Declined;
+        let unsent = !error.may_have_been_processed();
+        // The claim that nothing was sent may be about a later request.
+        if self.detector.saw_another_request()
+            || (unsent && self.detector.was_written() && !may_be_written)
+        {
+            error.report_mut().follow_earlier_request();
+        }
+        call.verdict = classifier(call).error(&error);
+        error
+    }
+}
+
+/// Classifies an error that came before the request was sent.
+#[cold]
+pub(super) fn failed(error: Error) -> Error {
+    call::with(|call| call.verdict = classifier(call).error(&error));
+    error
+}
+
+#[inline(always)]
+fn classifier(call: &Call) -> &Classifier {
+    call.classifier.as_deref().unwrap_or(Classifier::DEFAULT)
+}
+
+/// Records what really happened, which a separate layer inside the service knows better than we do.
+#[inline(always)]
+fn settle<R>(call: &mut Call, before: Attempts, span: Option<Box<Span>>, result: &mut CallResult<R>) {
+    let (mut count, mut earlier) = (1, false);
+    if let Some(report) = report_of(result) {
+        (count, earlier) = (report.attempts, report.processed_earlier);
+        // A fallback's response did not come from the server, so its status says nothing of it.
+        let processed = match report.stop {
+            StopReason::FellBack => Some(report.processed),
+            _ => earlier.then_some(true),
+        };
+        if let Some(processed) = processed {
+            call.verdict = call.verdict.with_processed(processed);
+        }
+        // A layer below may know that what looks like a failure is throttling.
+        call.verdict.paced = report.paced;
+        if call.verdict.health == Health::Failure && report.paced.is_some() {
+            call.verdict.health = Health::Throttled;
+        }
+    }
+    call.attempts = match count {
+        0 => before,
+        _ => Attempts {
+            count: before.count.saturating_add(count),
+            processed: before.processed || call.verdict.processed,
+            processed_before_last: before.processed || earlier,
+        },
+    };
+    if let Some(span) = span {
+        let status = result.as_ref().ok().map(|response| response.status());
+        let failure = (!call.verdict.is_success()).then(|| cause_of(result));
+        telemetry::record_result(&span, status, failure);
+    }
+}

@@ -1,0 +1,239 @@
+//! Tells whether a result is about the request that was handed to the inner service.
+//!
+//! A client or layer below may follow a redirect, or make a call of its own after the write, and
+//! return only how that second request ended. Nothing in the result says so. What can be seen is
+//! when the parts of the first request are dropped, so they are given owners that report it:
+//!
+//! | Part | Is dropped when |
+//! |---|---|
+//! | the path | hyper's client has the answer, or a redirect replaces the URI |
+//! | `Content-Length` or `Content-Type` | it is written, or a redirect turns the request into a GET |
+//! | a marker extension | it is written; a clone of it, when a copy of the request is sent or replaced |
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::task::Poll;
+
+use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::request::Parts;
+use http::uri::PathAndQuery;
+use http::{HeaderName, HeaderValue, Response, Uri};
+use hyper_util::client::legacy::connect::HttpInfo;
+use smallvec::SmallVec;
+
+use crate::call::Watch;
+
+/// The path or the header was dropped by code that this attempt was running.
+const PART_DROPPED: u8 = 1;
+/// The marker was dropped that way, or there is none.
+const MARKER_GONE: u8 = 2;
+/// Something was dropped by another task, which is how a connection writes a request.
+const WRITTEN: u8 = 4;
+const COPIED: u8 = 8;
+const COPY_DROPPED: u8 = 16;
+
+thread_local! {
+    /// The address of the flags of the attempt that this thread is running.
+    static RUNNING: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Watches one attempt.
+#[derive(Default)]
+pub(crate) struct RedirectDetector {
+    flags: Option<Arc<AtomicU8>>,
+    /// The flags as of the last wait. Finishing drops whatever is left, which says nothing.
+    seen: u8,
+    has_waited: bool,
+    ended_early: bool,
+    /// Every part was dropped before the first wait, as by a client with its own request type.
+    lost_sight: bool,
+}
+
+impl RedirectDetector {
+    #[inline]
+    pub(crate) fn attach(head: &mut Parts, watch: Watch) -> Self {
+        Self {
+            flags: (watch != Watch::Nothing).then(|| watch_parts(head, watch)),
+            ..Self::default()
+        }
+    }
+
+    /// Runs the inner service's `call`.
+    #[inline]
+    pub(crate) fn run<T>(&self, code: impl FnOnce() -> T) -> T {
+        let _restore = (self.flags.as_ref()).map(|flags| Restore(RUNNING.replace(address(flags))));
+        code()
+    }
+
+    /// Runs a poll of the inner service's future.
+    #[inline]
+    pub(crate) fn poll<T>(&mut self, poll: impl FnOnce() -> Poll<T>) -> Poll<T> {
+        let Some(flags) = &self.flags else {
+            return poll();
+        };
+        self.seen = flags.load(Ordering::Acquire);
+        let polled = self.run(poll);
+        if polled.is_pending() {
+            let any_part_left = Arc::strong_count(flags) > 1;
+            let now = flags.fetch_and(!PART_DROPPED, Ordering::AcqRel);
+            // A part that goes before the request can have been answered was only being replaced.
+            let was_sent = self.seen & WRITTEN != 0 || now & MARKER_GONE != 0;
+            self.ended_early |= self.has_waited && was_sent && now & PART_DROPPED != 0;
+            self.lost_sight |= !self.has_waited && !any_part_left && now & WRITTEN == 0;
+            self.has_waited = true;
+        }
+        polled
+    }
+
+    /// Whether the request was over while the service went on with something else.
+    #[cfg(feature = "reqwest")]
+    pub(crate) fn ended_early(&self) -> bool {
+        self.ended_early
+    }
+
+    /// Whether the result may be that of a second request.
+    #[inline]
+    pub(crate) fn saw_another_request(&self) -> bool {
+        self.ended_early || self.seen & COPY_DROPPED != 0
+    }
+
+    /// Like [`saw_another_request`](Self::saw_another_request), and also true for an answer that
+    /// came over a socket from a client that could not be watched.
+    #[inline]
+    pub(crate) fn doubts<B>(&self, response: &Response<B>) -> bool {
+        self.saw_another_request()
+            || (self.lost_sight && response.extensions().get::<HttpInfo>().is_some())
+    }
+
+    /// Whether a connection took the request, so that a failure to connect is another request's.
+    pub(crate) fn was_written(&self) -> bool {
+        self.seen & WRITTEN != 0
+    }
+
+    /// Whether a layer copied the request. The copy keeps the header from being dropped.
+    #[cfg(feature = "reqwest")]
+    pub(crate) fn was_copied(&self) -> bool {
+        self.seen & COPIED != 0
+    }
+}
+
+/// The watched parts of a request, kept alive by one of our layers further down, which watches
+/// and reports on its own attempts.
+pub(crate) struct WatchedParts {
+    _marker: Marker,
+    _header: Option<HeaderValue>,
+}
+
+impl WatchedParts {
+    /// `None` unless a layer above watches [everything](Watch::Everything).
+    #[inline]
+    pub(crate) fn take_from(head: &mut Parts) -> Option<Self> {
+        Some(Self {
+            _marker: head.extensions.remove()?,
+            _header: content_header(head).map(|(_, value)| value.clone()),
+        })
+    }
+}
+
+fn watch_parts(head: &mut Parts, watch: Watch) -> Arc<AtomicU8> {
+    let marked = watch == Watch::Everything;
+    let flags = Arc::new(AtomicU8::new(if marked { 0 } else { MARKER_GONE }));
+    let watched = |text: &[u8]| {
+        Bytes::from_owner(Part {
+            text: SmallVec::from_slice(text),
+            flags: flags.clone(),
+        })
+    };
+    if let Some(path) = head.uri.path_and_query()
+        && let Ok(path) = PathAndQuery::from_maybe_shared(watched(path.as_str().as_bytes()))
+    {
+        let mut uri = std::mem::take(&mut head.uri).into_parts();
+        uri.path_and_query = Some(path);
+        head.uri = Uri::from_parts(uri).expect("a URI that had a path takes the same path again");
+    }
+    if marked {
+        if let Some((name, value)) = content_header(head)
+            && let Ok(mut same) = HeaderValue::from_maybe_shared(watched(value.as_bytes()))
+            && let Some(value) = head.headers.get_mut(name)
+        {
+            same.set_sensitive(value.is_sensitive());
+            *value = same;
+        }
+        head.extensions.insert(Marker {
+            flags: flags.clone(),
+            is_copy: false,
+        });
+    }
+    flags
+}
+
+/// A header that describes the body, and so is dropped with it by a redirect to a GET.
+fn content_header(head: &Parts) -> Option<(HeaderName, &HeaderValue)> {
+    [CONTENT_LENGTH, CONTENT_TYPE]
+        .into_iter()
+        .find_map(|name| head.headers.get(&name).map(|value| (name, value)))
+}
+
+fn address(flags: &Arc<AtomicU8>) -> usize {
+    Arc::as_ptr(flags).addr()
+}
+
+fn note_drop(flags: &Arc<AtomicU8>, if_here: u8) {
+    let here = RUNNING.get() == address(flags);
+    flags.fetch_or(if here { if_here } else { WRITTEN }, Ordering::AcqRel);
+}
+
+struct Restore(usize);
+
+impl Drop for Restore {
+    #[inline]
+    fn drop(&mut self) {
+        RUNNING.set(self.0);
+    }
+}
+
+/// The bytes of a path or a header value. It is dropped with the last clone of them.
+struct Part {
+    text: SmallVec<[u8; 64]>,
+    flags: Arc<AtomicU8>,
+}
+
+impl AsRef<[u8]> for Part {
+    fn as_ref(&self) -> &[u8] {
+        &self.text
+    }
+}
+
+impl Drop for Part {
+    fn drop(&mut self) {
+        note_drop(&self.flags, PART_DROPPED);
+    }
+}
+
+/// Unlike the bytes, an extension can tell its clones from itself.
+struct Marker {
+    flags: Arc<AtomicU8>,
+    is_copy: bool,
+}
+
+impl Clone for Marker {
+    fn clone(&self) -> Self {
+        self.flags.fetch_or(COPIED, Ordering::AcqRel);
+        Self {
+            flags: self.flags.clone(),
+            is_copy: true,
+        }
+    }
+}
+
+impl Drop for Marker {
+    fn drop(&mut self) {
+        if self.is_copy {
+            self.flags.fetch_or(COPY_DROPPED, Ordering::AcqRel);
+        } else {
+            note_drop(&self.flags, MARKER_GONE);
+        }
+    }
+}

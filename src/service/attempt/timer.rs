@@ -1,0 +1,60 @@
+//! Timers that outlive their calls.
+//!
+//! Putting a timer into Tokio's wheel and taking it out again locks the wheel twice and can wake
+//! the driver, and nearly every call ends long before its timer. So a finished call leaves its
+//! timer running, and the next one adopts it: it fires too early for that call, which is harmless,
+//! since the call then sets it for its own time.
+
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
+
+use tokio::runtime::{self, Handle};
+use tokio::task::coop::unconstrained;
+use tokio::time::{Instant, Sleep, sleep_until};
+
+use crate::call::Pool;
+
+type Running = (runtime::Id, Pin<Box<Sleep>>);
+
+thread_local! {
+    static UNUSED: Pool<Running> = const { Pool::new() };
+}
+
+#[derive(Default)]
+pub(super) struct Timer(Option<Running>);
+
+impl Timer {
+    /// Makes sure that it fires no later than `time`, and later than `now`.
+    #[inline]
+    pub(super) fn arm(&mut self, now: Instant, time: Instant) {
+        let (_, sleep) = self.0.get_or_insert_with(|| {
+            let here = Handle::current().id();
+            Pool::take(&UNUSED)
+                .filter(|(runtime, _)| *runtime == here)
+                .unwrap_or_else(|| (here, Box::pin(sleep_until(time))))
+        });
+        if sleep.deadline() <= now || sleep.deadline() > time {
+            sleep.as_mut().reset(time);
+        }
+    }
+
+    /// The time that it was set for, once that has come. `None` if it is not armed.
+    ///
+    /// The clock may be further on, but Tokio may not yet have fired the timers in between.
+    #[inline]
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Option<Poll<Instant>> {
+        let (_, sleep) = self.0.as_mut()?;
+        // A busy inner future must not starve the timer of Tokio's task budget.
+        let fired = pin!(unconstrained(sleep.as_mut())).poll(cx);
+        Some(fired.map(|()| sleep.deadline()))
+    }
+
+    /// Leaves the timer for another call. Until then it holds this task's waker, so the task may be
+    /// woken once for nothing.
+    #[inline]
+    pub(super) fn recycle(&mut self) {
+        if let Some(running) = self.0.take() {
+            Pool::put(&UNUSED, running);
+        }
+    }
+}

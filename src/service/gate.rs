@@ -1,0 +1,258 @@
+//! The service of every layer that admits an attempt and hears how it ended.
+
+use std::cell::Cell;
+use std::ops::Deref;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use futures_util::future::BoxFuture;
+use http::Request;
+use http::request::Parts;
+use pin_project::pin_project;
+use tokio::time::Instant;
+use tower_service::Service;
+
+use super::inner::{Next, always_ready};
+use crate::body::Replay;
+use crate::call::{self, Attempts, Call, CallResult, FinalCheck, Reached};
+use crate::error::{BoxError, Error};
+
+/// A wait for admission. `None` lets the attempt through with no permit.
+pub(crate) type Admission<Permit> = BoxFuture<'static, Result<Option<Permit>, Error>>;
+
+/// Decides when an attempt may go on.
+pub(crate) trait Gate {
+    /// What an admitted attempt holds. Dropping it gives back whatever it took.
+    type Permit;
+    /// What an attempt that has to wait is asking for.
+    type Claim;
+
+    /// Whether [`recheck`](Self::recheck) answers a [final check](FinalCheck).
+    const MAKES_FINAL_CHECK: bool = false;
+
+    /// Admits an attempt that need not wait.
+    fn try_admit(&self, call: &mut Call, head: &Parts)
+    -> Result<Option<Self::Permit>, Self::Claim>;
+
+    /// Waits for admission, or refuses the attempt. The wait may be dropped and begun again.
+    fn admit(&self, claim: &mut Self::Claim) -> Admission<Self::Permit>;
+
+    /// Runs before each poll of an attempt that is queued further down, since a poll may send it.
+    /// A claim takes the permit back, and the attempt is [held](is_held) until it has another.
+    fn recheck(&self, _call: &mut Call, _permit: &mut Self::Permit) -> Option<Self::Claim> {
+        None
+    }
+
+    /// The attempt is waiting in a queue further down.
+    fn queued(&self, _permit: &Self::Permit) {}
+
+    /// The attempt left the last queue at this time.
+    fn sent(&self, _call: &Call, _permit: &mut Self::Permit, _at: Instant) {}
+
+    fn settle<R>(&self, _call: &mut Call, _permit: Self::Permit, _result: &mut CallResult<R>)
+    where
+        R: http_body::Body<Error: Into<BoxError>>,
+    {
+    }
+}
+
+thread_local! {
+    static HELD: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this poll only says that a gate above has taken its permit back. The attempt must then
+/// leave any queue, give up what others need, and return `Pending`.
+#[inline]
+pub(crate) fn is_held() -> bool {
+    HELD.get()
+}
+
+fn hold<F: Future>(attempt: Option<Pin<&mut F>>, cx: &mut Context<'_>) {
+    let was_held = HELD.replace(true);
+    _ = attempt.map(|attempt| attempt.poll(cx));
+    HELD.set(was_held);
+}
+
+/// A service behind a gate, to which `P` points. Without one it only passes requests on.
+#[derive(Clone)]
+pub(crate) struct Gated<P, S> {
+    pub(crate) gate: Option<P>,
+    pub(crate) inner: S,
+}
+
+impl<P, S> Gated<P, S> {
+    #[inline(always)]
+    pub(crate) fn new(gate: Option<P>, inner: S) -> Self {
+        Self { gate, inner }
+    }
+}
+
+impl<P, G, S, B> Service<Request<Replay<B>>> for Gated<P, S>
+where
+    P: Deref<Target = G> + Clone,
+    G: Gate,
+    S: Next<B>,
+{
+    always_ready!(S::Body);
+    type Future = GateFuture<P, G, S, B, S::Future>;
+
+    #[inline(always)]
+    fn call(&mut self, request: Request<Replay<B>>) -> Self::Future {
+        let (head, body) = request.into_parts();
+        let (mut admitted, mut waiting, mut attempts) = (None, None, Attempts::default());
+        if let Some(gate) = &self.gate {
+            let admission = call::with(|call| {
+                attempts = call.attempts;
+                gate.try_admit(call, &head)
+            });
+            match admission {
+                Ok(permit) => admitted = permit.map(|permit| (gate.clone(), permit)),
+                Err(claim) => waiting = Some(Waiting::new(gate.clone(), claim)),
+            }
+        }
+        let request = Request::from_parts(head, body);
+        GateFuture {
+            attempt: match &mut waiting {
+                None => Some(self.inner.call(request)),
+                Some(waiting) => {
+                    waiting.unsent = Some((self.inner.clone(), request));
+                    None
+                }
+            },
+            admitted,
+            waiting,
+            progress: Progress::Unpolled,
+            attempts,
+        }
+    }
+}
+
+#[pin_project]
+pub(crate) struct GateFuture<P, G: Gate, S, B, F> {
+    /// `None` until the first admission.
+    #[pin]
+    attempt: Option<F>,
+    admitted: Option<(P, G::Permit)>,
+    waiting: Option<Box<Waiting<P, G, S, B>>>,
+    progress: Progress,
+    /// The call's attempts before this one.
+    attempts: Attempts,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Progress {
+    Unpolled,
+    Queued,
+    Sent,
+}
+
+struct Waiting<P, G: Gate, S, B> {
+    gate: P,
+    claim: G::Claim,
+    admission: Option<Admission<G::Permit>>,
+    unsent: Option<(S, Request<Replay<B>>)>,
+}
+
+impl<P, G: Gate, S, B> Waiting<P, G, S, B> {
+    #[cold]
+    fn new(gate: P, claim: G::Claim) -> Box<Self> {
+        Box::new(Self {
+            gate,
+            claim,
+            admission: None,
+            unsent: None,
+        })
+    }
+}
+
+impl<P, G, S, B, F> GateFuture<P, G, S, B, F>
+where
+    P: Deref<Target = G>,
+    G: Gate,
+    S: Next<B, Future = F>,
+    F: Future,
+{
+    /// Is ready once an attempt that has not been sent may be polled.
+    #[cold]
+    fn poll_admitted(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        let mut this = self.project();
+        if let Some((gate, permit)) = this.admitted.as_mut()
+            && let Some(claim) = call::with(|call| gate.recheck(call, permit))
+            && let Some((gate, _)) = this.admitted.take()
+        {
+            *this.waiting = Some(Waiting::new(gate, claim));
+            hold(this.attempt.as_mut().as_pin_mut(), cx);
+        }
+        let Some(waiting) = this.waiting.as_mut() else {
+            return Poll::Ready(Ok(()));
+        };
+        if is_held() {
+            waiting.admission = None;
+            return Poll::Pending;
+        }
+        let admission =
+            (waiting.admission).get_or_insert_with(|| waiting.gate.admit(&mut waiting.claim));
+        let Poll::Ready(admission) = admission.as_mut().poll(cx) else {
+            Reached::QUEUE.announce();
+            return Poll::Pending;
+        };
+        // A call below may have counted an attempt that never left its queue.
+        let permit = admission.inspect_err(|_| call::with(|call| call.attempts = *this.attempts))?;
+        if let Some(waiting) = this.waiting.take() {
+            let Waiting { gate, unsent, .. } = *waiting;
+            *this.admitted = permit.map(|permit| (gate, permit));
+            if let Some((mut inner, request)) = unsent {
+                this.attempt.set(Some(inner.call(request)));
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<P, G, S, B, F> Future for GateFuture<P, G, S, B, F>
+where
+    P: Deref<Target = G>,
+    G: Gate,
+    S: Next<B, Future = F>,
+    F: Future<Output = CallResult<S::Body>>,
+{
+    type Output = F::Output;
+
+    #[inline(always)]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        loop {
+            if self.waiting.is_some() || self.progress == Progress::Queued {
+                ready!(self.as_mut().poll_admitted(cx))?;
+            }
+            let this = self.as_mut().project();
+            let attempt = this.attempt.as_pin_mut().expect("the attempt was admitted");
+            let (mut polled, reached) = Reached::by(|| attempt.poll(cx));
+            let Some((gate, permit)) = this.admitted else {
+                return polled;
+            };
+            if *this.progress != Progress::Sent {
+                if polled.is_pending() && (is_held() || reached.is_only_queued()) {
+                    *this.progress = Progress::Queued;
+                    let is_due = || call::with(|call| call.final_check == FinalCheck::Due);
+                    if G::MAKES_FINAL_CHECK && !is_held() && is_due() {
+                        continue;
+                    }
+                    gate.queued(permit);
+                    return Poll::Pending;
+                }
+                let was_queued = *this.progress == Progress::Queued;
+                *this.progress = Progress::Sent;
+                call::with(|call| {
+                    let at = if was_queued { Instant::now() } else { call.now };
+                    gate.sent(call, permit, at);
+                });
+            }
+            if let Poll::Ready(result) = &mut polled
+                && let Some((gate, permit)) = this.admitted.take()
+            {
+                call::with(|call| gate.settle(call, permit, result));
+            }
+            return polled;
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! The Tower services from which each layer's public service is composed.
+//!
+//! A public service is a [`Scope`] around the layer's own service around an [`Attempt`]. The scope
+//! starts and finishes the [call](crate::call), and the attempt times and classifies the inner
+//! service. Where two layers are stacked directly, the attempt of the upper and the scope of the
+//! lower [step aside](join), and what is left is the same chain of services as in the preset.
+
+mod attempt;
+mod gate;
+mod inner;
+mod join;
+mod macros;
+mod scope;
+
+pub(crate) use attempt::{Attempt, AttemptFuture};
+#[cfg(feature = "reqwest")]
+pub(crate) use attempt::{RedirectDetector, WatchedParts};
+pub(crate) use gate::{Admission, Gate, GateFuture, Gated, is_held};
+pub use inner::CloneService;
+pub(crate) use inner::{Inner, Next, always_ready};
+pub(crate) use join::Position;
+pub(crate) use macros::{accessors, middleware};
+pub(crate) use scope::{NewCall, Scope, ScopeFuture};

@@ -1,0 +1,137 @@
+//! The order of the stack.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures_util::future::BoxFuture;
+use http::{Request, Response};
+use tower_layer::Layer;
+use tower_service::Service;
+
+use super::layer::ResilienceLayer;
+use crate::body::{Replay, ReplayBody, ResponseBody};
+use crate::call::CallResult;
+use crate::dependency::ServiceId;
+use crate::error::{BoxError, Error};
+use crate::fallback::FallbackService;
+use crate::hedge::HedgeService;
+use crate::idempotency::KeyService;
+use crate::retry::RetryService;
+use crate::service::{Attempt, CloneService, Gated, Inner, NewCall, accessors};
+use crate::timeout::TimeoutService;
+
+impl ResilienceLayer {
+    /// Makes one call on a service that may be borrowed.
+    ///
+    /// The services are composed for each call, since its dependency may have settings of its own.
+    /// They only borrow their state, so that costs next to nothing.
+    #[inline(always)]
+    pub(crate) fn serve<B: Send + 'static, S: Inner<B>>(
+        &self,
+        service: ServiceId,
+        request: Request<Replay<B>>,
+        inner: S,
+    ) -> impl Future<Output = CallResult<S::Body>> + Send {
+        let mut new = NewCall::new(Some(&self.shared), service, request).inherit();
+        let call = new.call.get();
+        let layer = match (self.overrides.iter()).rfind(|(key, _)| key.matches(&call.dependency)) {
+            Some((_, layer)) => {
+                call.judge_by(&layer.shared, &new.head);
+                layer
+            }
+            None => self,
+        };
+        (call.proxied, call.replay_cap) = (layer.proxies, layer.retry.policy.replay_cap);
+
+        // Innermost first.
+        let inner = Attempt::new(inner);
+        let inner = Gated::new(Some(&layer.rate_limit.ceiling), inner);
+        let inner = Gated::new(layer.bulkhead.as_ref(), inner);
+        let inner = Gated::new(Some(&layer.rate_limit.pacing), inner);
+        let inner = Gated::new(Some(&layer.breaker.breaker), inner);
+        let hedger = layer.hedger.as_ref();
+        let inner = HedgeService { hedger, inner };
+        let policy = &layer.retry.policy;
+        let inner = RetryService { policy, inner };
+        let alternatives = layer.alternatives.as_ref();
+        let inner = FallbackService { alternatives, inner };
+        let keys = layer.keys.as_ref();
+        let inner = KeyService { keys, inner };
+        let timeout = &layer.timeout;
+        new.send(&mut TimeoutService { timeout, inner })
+    }
+}
+
+/// The service made by [`ResilienceLayer`].
+///
+/// It is always ready: each call readies its own clone of the inner service, and waits or is
+/// refused inside its future.
+#[derive(Clone)]
+pub struct Resilience<S> {
+    layer: Arc<ResilienceLayer>,
+    service: ServiceId,
+    inner: S,
+}
+
+accessors!(Resilience, inner);
+
+// The bounds are here too, since the compiler does not explain why `oneshot` cannot be called.
+impl<S: CloneService + Send> Layer<S> for ResilienceLayer {
+    type Service = Resilience<S>;
+
+    fn layer(&self, inner: S) -> Resilience<S> {
+        Resilience {
+            layer: Arc::new(self.clone()),
+            service: ServiceId::next(),
+            inner,
+        }
+    }
+}
+
+impl<S, B, R> Service<Request<B>> for Resilience<S>
+where
+    B: ReplayBody,
+    S: Service<Request<B::Sent>, Response = Response<R>> + CloneService + Send + 'static,
+    S::Error: Into<BoxError>,
+    S::Future: Send,
+    R: http_body::Body + Send + 'static,
+    R::Error: Into<BoxError>,
+{
+    type Response = Response<ResponseBody<R>>;
+    type Error = Error;
+    type Future = ResponseFuture<R>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn call(&mut self, request: Request<B>) -> ResponseFuture<R> {
+        // Allocating first lets the compiler build the future in place, not copy it there.
+        let place = Box::new_uninit();
+        let (request, this) = (request.map(B::into_replay), self.clone());
+        let future = async move { this.layer.serve(this.service, request, this.inner).await };
+        ResponseFuture(Box::into_pin(Box::write(place, future) as Box<_>))
+    }
+}
+
+/// The future of [`Resilience`]. Nothing is sent, and no clock starts, until it is polled.
+#[must_use = "futures do nothing unless polled"]
+pub struct ResponseFuture<R>(BoxFuture<'static, CallResult<R>>);
+
+impl<R> Future for ResponseFuture<R> {
+    type Output = Result<Response<ResponseBody<R>>, Error>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.0.as_mut().poll(cx)
+    }
+}
+
+impl<R> fmt::Debug for ResponseFuture<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").finish_non_exhaustive()
+    }
+}
