@@ -1,12 +1,16 @@
-//! The settings that `Debug` cannot show, and changes to a live limiter.
+//! Outcomes that a file promises, and changes to a live limiter.
 
 use std::time::Duration;
 
+use bytes::Bytes;
+use futures_util::stream;
 use http::Request;
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
 use tokio::time::Instant;
 use tower::{Layer, ServiceExt};
 use tower_steady::testing::{Reply, Upstream};
-use tower_steady::{Rate, ResilienceLayer};
+use tower_steady::{Body, BoxError, Phase, Rate, ResilienceLayer};
 
 use crate::load;
 use crate::support::{URL, get, post, secs, text};
@@ -67,6 +71,29 @@ async fn a_buffered_response_that_is_cut_off_is_retried() {
     let upstream = Upstream::new([cut, Reply::ok().body("whole")]);
     let client = load("retry.buffer_responses = '1kB'").layer(upstream);
     assert_eq!(text(client.oneshot(get(URL)).await.unwrap()).await, "whole");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_upload_that_the_server_does_not_read_times_out() {
+    let chunk = || Ok::<_, BoxError>(Frame::data(Bytes::from("chunk")));
+    let upload = Body::new(StreamBody::new(stream::iter([chunk(), chunk()])));
+    let reads_one_chunk = tower::service_fn(async |request: Request<Body>| {
+        let mut body = request.into_body();
+        body.frame().await;
+        std::future::pending::<Result<http::Response<String>, BoxError>>().await
+    });
+    let (client, start) = (
+        load("upload_stall_timeout = '7s'").layer(reads_one_chunk),
+        Instant::now(),
+    );
+    let error = client
+        .oneshot(Request::post(URL).body(upload).unwrap())
+        .await
+        .unwrap_err();
+    assert_eq!(
+        (error.phase(), start.elapsed().as_secs()),
+        (Some(Phase::Upload), 7)
+    );
 }
 
 #[tokio::test(start_paused = true)]

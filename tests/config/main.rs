@@ -7,18 +7,14 @@ mod support;
 
 mod behaviour;
 mod errors;
+mod fields;
 mod overrides;
 mod samples;
+mod trace;
 
 use tower_steady::ResilienceLayer;
 
 #[track_caller]
 fn load(toml: &str) -> ResilienceLayer {
     toml::from_str(toml).unwrap_or_else(|error| panic!("{error}"))
-}
-
-/// `Debug` shows every setting that is not a function.
-#[track_caller]
-fn assert_same(read: &ResilienceLayer, built: &ResilienceLayer) {
-    assert_eq!(format!("{read:?}"), format!("{built:?}"));
 }

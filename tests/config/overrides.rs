@@ -3,31 +3,36 @@ use tower_steady::testing::{Reply, Upstream};
 use tower_steady::{CircuitState, ErrorKind, Rate, RateLimitLayer};
 
 use crate::behaviour::{sends_of_a_post, time_to_call};
+use crate::load;
 use crate::support::{get, secs};
-use crate::{assert_same, load};
+use crate::trace::assert_same;
 
 const A: &str = "https://a.test/";
 const B: &str = "https://b.test/";
 
 #[test]
 fn an_override_inherits_each_field_that_it_leaves_out() {
-    let layer = load(
-        "deadline = '9s'
+    let layer = || {
+        load(
+            "deadline = '9s'
         idempotency_keys.header = 'key'
         retry = { max_retries = 7, backoff = { base = '1s', cap = '2s' } }
         [dependencies.shop]
         preset = 'llm'
         idempotency_keys = true
         retry.backoff.cap = '3s'",
-    );
-    let spelt_out = load(
-        "deadline = '9s'
+        )
+    };
+    let spelt_out = || {
+        load(
+            "deadline = '9s'
         preset = 'llm'
         idempotency_keys.header = 'key'
         retry = { max_retries = 7, backoff = { base = '1s', cap = '3s' } }",
-    );
-    assert_same(layer.override_for("Shop").unwrap(), &spelt_out);
-    assert!(layer.override_for("other").is_none());
+        )
+    };
+    assert_same(|| layer().override_for("Shop").unwrap().clone(), spelt_out);
+    assert!(layer().override_for("other").is_none());
 }
 
 #[tokio::test(start_paused = true)]

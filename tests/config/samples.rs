@@ -1,20 +1,39 @@
 //! The files under `samples/` are never edited: a release that adds fields adds new ones.
 
-use http::Method;
+use http::{Method, Response};
 use tower_steady::{
-    Backoff, Budget, CircuitBreakerLayer, ConcurrencyLimitLayer, FallbackLayer, HedgeLayer,
+    Backoff, Body, Budget, CircuitBreakerLayer, ConcurrencyLimitLayer, FallbackLayer, HedgeLayer,
     IdempotencyKeyLayer, Jitter, Rate, RateLimitLayer, ResilienceLayer, RetryLayer,
 };
 
+use crate::load;
 use crate::support::{ms, secs};
-use crate::{assert_same, load};
+use crate::trace::assert_same;
 
 pub const JSON: &str = include_str!("samples/0.1.json");
 
+pub fn fixed_response(
+    status: u16,
+    content_type: Option<&'static str>,
+    body: &'static str,
+) -> FallbackLayer {
+    FallbackLayer::new().respond_with(move |failure| {
+        let mut response = Response::builder().status(status);
+        if let Some(content_type) = content_type {
+            response = response.header("content-type", content_type);
+        }
+        (failure.method() == Method::GET).then(|| response.body(Body::from(body)).unwrap())
+    })
+}
+
 fn what_the_samples_say() -> ResilienceLayer {
-    let timed = |layer: ResilienceLayer| {
+    let common = |layer: ResilienceLayer| {
         let layer = layer.deadline(secs(90)).attempt_timeout(secs(5));
-        layer.idle_timeout(secs(45)).upload_stall_timeout(secs(20))
+        let layer = layer.idle_timeout(secs(45)).upload_stall_timeout(secs(20));
+        layer
+            .idempotent("/shop.Shop/GetItem")
+            .idempotent("/v1/search")
+            .grpc_codes([14, 10])
     };
     let keys = IdempotencyKeyLayer::new()
         .header("x-request-key")
@@ -26,6 +45,7 @@ fn what_the_samples_say() -> ResilienceLayer {
         .max_throttled_retries(7)
         .max_server_delay(secs(40))
         .replay_cap(1 << 20)
+        .buffer_responses(64 << 10)
         .backoff(backoff.clone().jitter(Jitter::Proportional(0.2)))
         .budget(Budget::new(0.25, 40).per_second(2.0));
     let breaker = CircuitBreakerLayer::new()
@@ -48,7 +68,8 @@ fn what_the_samples_say() -> ResilienceLayer {
     let slots = ConcurrencyLimitLayer::adaptive_up_to(64).max_wait(ms(750));
     let hedges = Budget::new(0.125, 6);
 
-    let models = timed(ResilienceLayer::llm())
+    // The override inherits `repeatable = false`, and code has no setter that withdraws it.
+    let models = common(load("preset = 'llm'\nrepeatable = false"))
         .retry(
             retry
                 .clone()
@@ -58,43 +79,48 @@ fn what_the_samples_say() -> ResilienceLayer {
         .circuit_breaker(breaker.clone().window_time(secs(10)).open_for(secs(5)))
         .rate_limit(limiter())
         .hedge(HedgeLayer::after(ms(50)).budget(hedges));
-    timed(ResilienceLayer::new())
+    common(ResilienceLayer::new())
         .idempotency_keys_with(keys)
         .retry(retry)
         .circuit_breaker(breaker)
         .rate_limit(limiter().and(Rate::per_second(50).burst(10)).and(tokens))
         .concurrency_limit(slots.max_queue(128))
         .hedge(HedgeLayer::at_percentile(0.99).budget(hedges))
-        .fallback(FallbackLayer::new().respond_with(|_| None))
+        .fallback(fixed_response(
+            200,
+            Some("application/json"),
+            r#"{"items": []}"#,
+        ))
         .for_dependency("api.example.com", models)
 }
 
 #[test]
 fn files_of_release_0_1_mean_what_the_builder_does() {
-    let built = what_the_samples_say();
-    assert_same(&load(include_str!("samples/0.1.toml")), &built);
-    assert_same(&serde_json::from_str(JSON).unwrap(), &built);
-    let yaml = include_str!("samples/0.1.yaml");
-    assert_same(&serde_norway::from_str(yaml).unwrap(), &built);
+    let formats: [fn() -> ResilienceLayer; 3] = [
+        || load(include_str!("samples/0.1.toml")),
+        || serde_json::from_str(JSON).unwrap(),
+        || serde_norway::from_str(include_str!("samples/0.1.yaml")).unwrap(),
+    ];
+    let models = |layer: ResilienceLayer| layer.override_for("api.example.com").unwrap().clone();
+    for read in formats {
+        assert_same(read, what_the_samples_say);
+        assert_same(|| models(read()), || models(what_the_samples_say()));
+    }
 }
 
 #[test]
 fn what_a_file_leaves_out_is_the_builders_default() {
-    let default = ResilienceLayer::new();
-    assert_same(&load(""), &default);
-    assert_same(
-        &load("[retry.backoff]\n[circuit_breaker]\n[rate_limit]"),
-        &default,
-    );
-    assert_same(
-        &serde_json::from_str(r#"{"deadline": null}"#).unwrap(),
-        &default,
-    );
-    for yaml in ["", "# nothing yet\n", "retry:\nhedge:\n"] {
-        assert_same(&serde_norway::from_str(yaml).unwrap(), &default);
+    for toml in ["", "[retry.backoff]\n[circuit_breaker]\n[rate_limit]"] {
+        assert_same(|| load(toml), ResilienceLayer::new);
     }
-    assert_same(&load("preset = 'llm'"), &ResilienceLayer::llm());
-    assert_same(&load("hedge = true"), &default.hedge(HedgeLayer::new()));
+    let json = r#"{"deadline": null}"#;
+    assert_same(|| serde_json::from_str(json).unwrap(), ResilienceLayer::new);
+    for yaml in ["", "# nothing yet\n", "retry:\nhedge:\n"] {
+        assert_same(
+            || serde_norway::from_str(yaml).unwrap(),
+            ResilienceLayer::new,
+        );
+    }
 }
 
 #[test]
@@ -109,7 +135,7 @@ fn case_spaces_and_quoted_numbers_change_nothing() {
         retry = { max_retries = ' 2', replay_cap = '2\u{a0}kib', backoff.jitter = 'None' }
         circuit_breaker = { failure_rate = '50 %', window = '9Calls' }
         hedge = 'Yes'";
-    assert_same(&load(untidy), &load(clean));
+    assert_same(|| load(untidy), || load(clean));
 }
 
 #[test]
@@ -118,8 +144,11 @@ fn the_preset_can_be_one_table_of_a_programs_own_file() {
     struct Program {
         http: ResilienceLayer,
     }
-    let program: Program = toml::from_str("http.deadline = '2s'").unwrap();
-    assert_same(&program.http, &ResilienceLayer::new().deadline(secs(2)));
+    let program = || toml::from_str::<Program>("http.deadline = '2s'").unwrap();
+    assert_same(
+        || program().http,
+        || ResilienceLayer::new().deadline(secs(2)),
+    );
 }
 
 #[test]
