@@ -96,9 +96,12 @@ async fn a_probe_stream_that_lasts_the_probe_timeout_closes_the_circuit() {
         let layer = breaker(1).open_for(ms(20)).probe_timeout(ms(50));
         let (_server, mut client) = wire.scripted(&layer, script).await;
         client.get_item(item("tea")).await.unwrap_err();
+        assert_ne!(layer.handle().state(), CircuitState::Closed);
         tokio::time::sleep(ms(100)).await;
         let _watching = client.list_items(item("all")).await.unwrap();
         tokio::time::sleep(ms(100)).await;
+        // Checked before the next call, which could close the circuit as a probe of its own.
+        assert_eq!(layer.handle().state(), CircuitState::Closed);
         client.get_item(item("tea")).await.unwrap();
     }
 }
