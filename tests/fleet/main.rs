@@ -40,6 +40,8 @@ mod redis_store;
 mod repeats;
 #[cfg(feature = "redis")]
 mod restarts;
+#[cfg(feature = "redis")]
+mod shared_limit;
 mod shop;
 mod shutdown;
 #[cfg(feature = "redis")]

@@ -9,6 +9,7 @@ mod support;
 mod advertised;
 mod dialects;
 mod github;
+mod limit_req;
 mod limits;
 mod llm;
 #[cfg(feature = "reqwest")]
