@@ -15,6 +15,7 @@ pub fn whole() -> Race {
     let contenders = vec![
         Contender::new("preset", || preset().layer(Bare)),
         Contender::new("five-layers", five_layers),
+        Contender::new("five-and-own", five_layers_and_own),
         Contender::new("tower-resilience", resilience_stack),
         Contender::new("seatbelt", seatbelt_stack),
         Contender::new("hand-made", hand_made_stack),
@@ -25,6 +26,7 @@ pub fn whole() -> Race {
         Target::new("preset", 0.8, &["hand-made"]),
         Target::new("five-layers", 0.5, libraries),
         Target::new("five-layers", 0.8, &["hand-made"]),
+        Target::new("five-and-own", 1.1, &["five-layers"]),
     ];
     healthy("stack", "The whole stack", contenders, targets)
 }
@@ -56,6 +58,19 @@ fn five_layers() -> impl Client {
         .layer(TimeoutLayer::whole_call(DEADLINE))
         .layer(IdempotencyKeyLayer::new())
         .layer(RetryLayer::new())
+        .layer(CircuitBreakerLayer::new())
+        .layer(ample_rate())
+        .layer(TimeoutLayer::new(ATTEMPT))
+        .service(Bare)
+}
+
+/// The user's layer is below retry, where most such layers go.
+fn five_layers_and_own() -> impl Client {
+    ServiceBuilder::new()
+        .layer(TimeoutLayer::whole_call(DEADLINE))
+        .layer(IdempotencyKeyLayer::new())
+        .layer(RetryLayer::new())
+        .map_request(std::hint::black_box)
         .layer(CircuitBreakerLayer::new())
         .layer(ample_rate())
         .layer(TimeoutLayer::new(ATTEMPT))
