@@ -1,4 +1,5 @@
-//! A fixed sample of the scenarios that `cargo bench --bench harm` draws.
+//! The defaults do no harm: in workloads that invite it, and in a fixed sample of the scenarios
+//! that `cargo bench --bench harm` draws.
 
 #[path = "../../benches/common/message.rs"]
 mod message;
@@ -9,6 +10,8 @@ mod scenario;
 #[expect(dead_code, reason = "the times of requests are for the benchmark")]
 #[path = "../../benches/harm/simulation/mod.rs"]
 mod simulation;
+#[path = "../support/mod.rs"]
+mod support;
 #[path = "../../benches/harm/survey.rs"]
 mod survey;
 #[path = "../../benches/common/table.rs"]
@@ -16,5 +19,14 @@ mod table;
 #[path = "../../benches/harm/verdict.rs"]
 mod verdict;
 
+mod failing_at_once;
+mod nesting;
+mod outages;
+mod proxy;
+mod queues;
 mod rules;
 mod sample;
+mod sockets;
+mod throttling;
+mod token_quotas;
+mod workload;

@@ -22,3 +22,15 @@ async fn a_limit_with_a_burst_is_found() {
 async fn a_limit_with_no_burst_is_found() {
     every_job_is_done_with_few_refusals(NO_BURST).await;
 }
+
+#[tokio::test]
+#[ignore = "needs nginx"]
+async fn the_stock_503_is_treated_as_throttling() {
+    every_job_is_done_with_few_refusals(Scenario {
+        status: 503,
+        workers: 50,
+        jobs: 3000,
+        ..WITH_BURST
+    })
+    .await;
+}

@@ -1,0 +1,188 @@
+//! Failures cost no more calls than they must.
+
+use std::ops::Range;
+
+use futures_util::future::join_all;
+use tokio::time::timeout;
+use tower::Layer;
+use tower_steady::testing::{Reply, Upstream};
+use tower_steady::{
+    CircuitBreakerLayer, CircuitState, ConcurrencyLimitLayer, Deadline, ErrorKind, InboundLayer,
+    ResilienceLayer,
+};
+
+use crate::support::{URL, get, ms, secs};
+use crate::workload::{Client, STACKS, chance, item, item_number};
+
+/// Answers 503 for `millis`, from its request number `first`.
+pub fn down_for(millis: u64, first: usize) -> Upstream {
+    let (mut seen, mut since) = (0, None);
+    Upstream::from_fn(move |request| {
+        seen += 1;
+        match seen > first && request.at - *since.get_or_insert(request.at) < ms(millis) {
+            true => Reply::status(503).delay(ms(2)),
+            false => Reply::ok().delay(ms(20)),
+        }
+    })
+}
+
+pub fn poisoned(jobs: Range<usize>) -> Upstream {
+    Upstream::from_fn(move |request| match jobs.contains(&item_number(&request.uri)) {
+        true => Reply::status(500).delay(ms(2)),
+        false => Reply::ok().delay(ms(20)),
+    })
+}
+
+pub fn failing_fast(share: f64) -> Upstream {
+    let mut fails = chance(share);
+    Upstream::from_fn(move |_| match fails() {
+        true => Reply::status(503).delay(ms(5)),
+        false => Reply::ok().delay(ms(250)),
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_loses_nothing_to_an_outage() {
+    for stack in STACKS {
+        for millis in [200, 2000, 20_000] {
+            let upstream = down_for(millis, 1000);
+            let run = stack.over(&upstream).batch(50, 10_000, item).await;
+            let sent = upstream.request_count();
+            assert_eq!(run.lost(), 0, "{stack:?}, {millis} ms");
+            assert!(sent < 10_200, "{stack:?}, {millis} ms: {sent} sent");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn adjacent_poison_jobs_cost_no_healthy_job() {
+    for stack in STACKS {
+        let client = stack.over(&poisoned(1000..1030));
+        let run = client.batch(50, 10_000, item).await;
+        assert_eq!(run.lost(), 30, "{stack:?}");
+        assert!(run.elapsed < secs(8), "{stack:?}: {:?}", run.elapsed);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn failures_that_return_before_any_success_do_not_open_the_circuit() {
+    for stack in STACKS {
+        let run = stack.over(&failing_fast(0.1)).batch(200, 2000, item).await;
+        // One call in 10,000 fails four times.
+        assert!(run.lost() <= 1, "{stack:?}: {}", run.lost());
+        assert!(run.elapsed < secs(5), "{stack:?}: {:?}", run.elapsed);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_route_that_always_fails_costs_the_others_nothing() {
+    for stack in STACKS {
+        let client = stack.over(&Upstream::from_fn(|request| {
+            match request.uri.path().starts_with("/reports") {
+                true => Reply::status(500).delay(ms(2)),
+                false => Reply::ok().delay(ms(50)),
+            }
+        }));
+        let job = |n| get(format!("{URL}{}/{n}", ["items", "reports"][n % 2]));
+        let arrivals = client.arrivals(ms(10), 3000, job).await;
+        let batch = client.batch(50, 3000, job).await;
+        for run in [arrivals, batch] {
+            assert_eq!(run.lost_among(|n| n % 2 == 0), 0, "{stack:?}");
+            assert_eq!(run.slowest_among(|n| n % 2 == 0), ms(50), "{stack:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_callers_short_deadline_is_not_held_against_the_upstream() {
+    for stack in STACKS {
+        let client = stack.over(&Upstream::new([Reply::ok().delay(ms(300))]));
+        let hurried = |n| {
+            let mut request = item(n);
+            request.extensions_mut().insert(Deadline::after(ms(40)));
+            request
+        };
+        let run = client.batch(4, 80, hurried).await;
+        let timed_out = (Err(ErrorKind::Timeout), ms(40));
+        assert!(run.calls.iter().all(|call| *call == timed_out), "{stack:?}");
+        assert_eq!(client.timed(item(0)).await, (Ok(200), ms(300)), "{stack:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_inbound_grpc_timeout_is_not_held_against_the_upstream() {
+    let layer = ResilienceLayer::new();
+    let outbound = Client::new(layer.layer(Upstream::new([Reply::ok().delay(ms(300))])));
+    let handler = tower::service_fn(move |inbound: http::Request<_>| {
+        let mut request = item(0);
+        let deadline: Deadline = *inbound.extensions().get().unwrap();
+        request.extensions_mut().insert(deadline);
+        let call = outbound.send(request);
+        async {
+            assert_eq!(call.await, Err(ErrorKind::Timeout));
+            Ok::<_, std::convert::Infallible>(http::Response::new(String::new()))
+        }
+    });
+    let server = Client::new(InboundLayer::new().layer(handler));
+    let hurried = |_| {
+        let request = http::Request::post("/shop.Shop/GetItem")
+            .header("content-type", "application/grpc")
+            .header("grpc-timeout", "40m");
+        request.body(Default::default()).unwrap()
+    };
+    server.batch(4, 80, hurried).await;
+    let counts = layer.circuits().counts();
+    assert_eq!((counts.calls, counts.failures), (80, 0));
+    assert_eq!(layer.circuits().state(), CircuitState::Closed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_their_callers_abandon_can_count_as_slow() {
+    for in_preset in [true, false] {
+        let breaker = CircuitBreakerLayer::new()
+            .slow_calls(secs(1), 0.5)
+            .open_for(secs(60));
+        let (circuit, upstream) = (breaker.handle(), Upstream::new([Reply::hang()]));
+        let client = match in_preset {
+            true => Client::new(ResilienceLayer::new().circuit_breaker(breaker).layer(upstream)),
+            false => Client::new(breaker.layer(upstream)),
+        };
+        join_all((0..30).map(|n| timeout(secs(10), client.send(item(n))))).await;
+        assert_eq!(circuit.state(), CircuitState::Open, "preset: {in_preset}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_adaptive_limit_is_not_cut_by_failures_that_do_not_depend_on_load() {
+    let layer = ResilienceLayer::new().concurrency_limit(ConcurrencyLimitLayer::adaptive());
+    let client = Client::new(layer.layer(failing_fast(0.1)));
+    let run = client.arrivals(ms(5), 12_000, item).await;
+    // One call in 10,000 fails four times.
+    assert!(run.lost() <= 4, "{}", run.lost());
+    let slowest = run.slowest_among(|n| n > 6000);
+    assert!(slowest < secs(2), "{slowest:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_is_refused_at_once_in_a_long_outage_and_recovers_soon_after() {
+    for stack in STACKS {
+        let client = stack.over(&down_for(20_000, 0));
+        let run = client.arrivals(ms(20), 1500, item).await;
+        let late = &run.calls[500..900];
+        let at_once = late.iter().filter(|(_, took)| *took <= ms(10)).count();
+        assert!(2 * at_once > late.len(), "{stack:?}: {at_once}");
+        assert!(late.iter().all(|(_, took)| *took <= secs(3)), "{stack:?}");
+        assert_eq!(run.lost_among(|n| n >= 1075), 0, "{stack:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_waits_no_longer_than_the_limit_for_an_upstream_that_stays_dead() {
+    let breaker = CircuitBreakerLayer::new().max_wait(secs(5));
+    let layer = ResilienceLayer::new().circuit_breaker(breaker);
+    let client = Client::new(layer.layer(Upstream::new([503])));
+    let run = client.batch(50, 50, item).await;
+    assert_eq!(run.lost(), 50);
+    // The three backoffs add up to 1.4 s at most.
+    assert!((secs(3)..=ms(6400)).contains(&run.elapsed), "{:?}", run.elapsed);
+}

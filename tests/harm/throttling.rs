@@ -1,0 +1,182 @@
+//! Throttling holds back only the calls that it is shown to be about.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use http::Request;
+use tokio::time::{Instant, sleep};
+use tower_steady::ErrorKind;
+use tower_steady::testing::{Reply, Upstream};
+
+use crate::support::{URL, get, ms, secs};
+use crate::workload::{Bucket, STACKS, chance, item, item_number, throttled};
+
+#[tokio::test(start_paused = true)]
+async fn refusals_that_do_not_depend_on_the_rate_slow_nobody_else() {
+    for stack in STACKS {
+        for share in [0.2, 0.3] {
+            let (mut refuses, ends) = (chance(share), Instant::now() + secs(60));
+            let client = stack.over(&Upstream::from_fn(move |request| {
+                let status = if request.at < ends && refuses() { 429 } else { 200 };
+                Reply::status(status).delay(ms(20))
+            }));
+            let run = client.arrivals(ms(20), 4000, item).await;
+            // A loop with three retries loses the share to the fourth power.
+            let lost = run.lost() as f64;
+            assert!(lost <= 3000.0 * share.powi(4), "{stack:?}, {share}: {lost}");
+            let afterwards = run.slowest_among(|n| n >= 3100);
+            assert_eq!(afterwards, ms(20), "{stack:?}, {share}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_throttled_route_does_not_slow_the_others() {
+    let spent = |reply: Reply| {
+        (reply.header("x-rate-limit-limit", "15"))
+            .header("x-rate-limit-remaining", "0")
+            .header("x-ratelimit-reset-after", "900")
+            .header("ratelimit", "\"search\";r=0;t=900")
+    };
+    for stack in STACKS {
+        let replies = [429.into(), throttled(60), spent(429.into()), spent(Reply::ok())];
+        for (kind, reply) in replies.into_iter().enumerate() {
+            let client = stack.over(&Upstream::from_fn(move |request| match request.uri.path() {
+                "/search" => reply.clone().delay(ms(5)),
+                _ => Reply::ok().delay(ms(20)),
+            }));
+            let job = |n| match n % 10 {
+                0 => get(format!("{URL}search")),
+                _ => item(n),
+            };
+            let run = client.arrivals(ms(20), 2000, job).await;
+            let others = (run.lost_among(|n| n % 10 > 0), run.slowest_among(|n| n % 10 > 0));
+            assert_eq!(others, (0, ms(20)), "{stack:?}, reply {kind}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_call_that_is_always_told_to_wait_does_not_slow_the_others() {
+    for stack in STACKS {
+        let client = stack.over(&Upstream::from_fn(|request| match item_number(&request.uri) {
+            50 => throttled(60),
+            _ => Reply::ok().delay(ms(20)),
+        }));
+        let run = client.arrivals(ms(100), 3000, item).await;
+        assert_eq!(run.lost(), 1, "{stack:?}");
+        assert_eq!(run.slowest_among(|n| n != 50), ms(20), "{stack:?}");
+    }
+}
+
+/// Refuses with `status` above 50 requests a second, and counts the refusals.
+pub fn limiter(status: u16, burst: f64) -> (Upstream, Arc<AtomicUsize>) {
+    let (mut bucket, refused) = (Bucket::new(burst, 50.0), Arc::new(AtomicUsize::new(0)));
+    let count = refused.clone();
+    let upstream = Upstream::from_fn(move |_| {
+        if bucket.take(1.0).is_ok() {
+            return Reply::ok().delay(ms(20));
+        }
+        count.fetch_add(1, Relaxed);
+        Reply::status(status).delay(ms(2))
+    });
+    (upstream, refused)
+}
+
+/// A word for each number, since a path segment with a digit is taken for an id.
+fn word(number: usize) -> String {
+    let letter = |digit: u8| char::from(digit - b'0' + b'a');
+    number.to_string().bytes().map(letter).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_limit_that_routes_share_is_found_however_many_they_are() {
+    for stack in STACKS {
+        for routes in [2, 10, 3000] {
+            let (upstream, refused) = limiter(429, 50.0);
+            let job = |n| get(format!("{URL}{}", word(n % routes)));
+            let run = stack.over(&upstream).batch(50, 3000, job).await;
+            let (lost, refused, took) = (run.lost(), refused.load(Relaxed), run.elapsed);
+            assert!(
+                lost == 0 && refused <= 333 && took <= secs(75),
+                "{stack:?}, {routes} routes: {lost} lost, {refused} refused, {took:?}"
+            );
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_so_many_routes_have_a_quota_of_their_own() {
+    for stack in STACKS {
+        let spent = Reply::ok().header("ratelimit", "\"a\";r=0;t=900");
+        let client = stack.over(&Upstream::new([spent]));
+        let run = client.batch(1, 100, |n| get(format!("{URL}{}", word(n)))).await;
+        // Past the 32 that are tracked, routes share one quota, which the next call spends.
+        assert_eq!(run.lost_among(|n| n <= 32), 0, "{stack:?}");
+        assert_eq!(run.lost(), 67, "{stack:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn users_that_differ_only_in_a_key_or_an_oauth_token_are_kept_apart() {
+    let by_key = |user: &str, nonce: u32| Request::get(format!("{URL}?n={nonce}&key={user}"));
+    let by_token = |user: &str, nonce: u32| {
+        let value = format!(
+            r#"OAuth oauth_consumer_key="app", oauth_nonce="{nonce}", oauth_token="{user}""#
+        );
+        Request::get(URL).header("authorization", value)
+    };
+    for stack in STACKS {
+        for request in [by_key, by_token] {
+            let client = stack.over(&Upstream::new([throttled(3600), Reply::ok()]));
+            let call = |user, n| client.send(request(user, n).body(Default::default()).unwrap());
+            assert_eq!(call("ann", 1).await, Ok(429));
+            assert_eq!(call("ann", 2).await, Err(ErrorKind::RateLimited));
+            assert_eq!(call("bob", 3).await, Ok(200));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_token_on_every_call_does_not_escape_pacing() {
+    for stack in STACKS {
+        let upstream = Upstream::new([Reply::status(429).delay(ms(5))]);
+        let job = |n| {
+            let request = Request::get(URL).header("authorization", format!("Bearer {n}"));
+            request.body(Default::default()).unwrap()
+        };
+        stack.over(&upstream).arrivals(ms(10), 3000, job).await;
+        let sent = upstream.request_count();
+        assert!(sent < 600, "{stack:?}: {sent} requests for 3,000 calls");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_limiter_that_answers_503_is_treated_as_a_quota() {
+    for stack in STACKS {
+        for (burst, workers) in [(1.0, 50), (20.0, 10), (20.0, 50), (20.0, 200)] {
+            let (upstream, refused) = limiter(503, burst);
+            let run = stack.over(&upstream).batch(workers, 3000, item).await;
+            let (lost, refused, took) = (run.lost(), refused.load(Relaxed), run.elapsed);
+            assert!(
+                lost == 0 && refused <= 600 && took <= secs(90),
+                "{stack:?}, burst {burst}, {workers} workers: {lost} lost, {refused} refused, {took:?}"
+            );
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_delay_that_every_503_names_holds_the_other_calls_too() {
+    for stack in STACKS {
+        let upstream = Upstream::new([Reply::status(503).header("retry-after", "60").delay(ms(5))]);
+        let client = stack.over(&upstream);
+        let (run, sent) = tokio::join!(client.arrivals(ms(100), 500, item), async {
+            sleep(secs(59)).await;
+            upstream.set_script([200]);
+            upstream.request_count()
+        });
+        assert!(sent <= 10, "{stack:?}: {sent} sent");
+        assert_eq!(run.lost(), 0, "{stack:?}");
+    }
+}
