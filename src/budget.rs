@@ -77,6 +77,10 @@ impl Summarize for Spent {
     }
 }
 
+/// The share of the tokens lent by calls that have since failed which each success writes off. A
+/// large burst that met an outage would otherwise leave no retries for thousands of calls.
+const FORGIVEN: f64 = 0.01;
+
 const STARTED: usize = 0;
 const ENDED: usize = 1;
 
@@ -142,8 +146,10 @@ impl CallBudget {
     #[inline]
     pub(crate) fn record_success(&self) {
         if self.account.spent.summary() != 0 {
+            let limit = self.limit();
             let mut spent = self.account.spent.lock();
-            spent.tokens = (spent.tokens - self.budget.per_success).max(0.0);
+            let forgiven = (spent.tokens - limit).max(0.0) * FORGIVEN;
+            spent.tokens = (spent.tokens - forgiven - self.budget.per_success).max(0.0);
         }
     }
 
@@ -155,12 +161,16 @@ impl CallBudget {
         self.record_success();
     }
 
+    /// The reserve, and what the other calls under way lend.
+    fn limit(&self) -> f64 {
+        let [started, ended] = self.account.calls.read();
+        let lenders = started.saturating_sub(ended + 1) as f64;
+        self.budget.reserve + 2.0 * self.budget.per_success * lenders
+    }
+
     /// Takes a token, unless more than `share` of the budget would then be spent.
     pub(crate) fn withdraw(&self, share: f64, now: Instant) -> bool {
-        let [started, ended] = self.account.calls.read();
-        // A call does not lend to itself.
-        let lenders = started.saturating_sub(ended + 1) as f64;
-        let limit = self.budget.reserve + 2.0 * self.budget.per_success * lenders;
+        let limit = self.limit();
         let mut spent = self.account.spent.lock();
         let earned = (now - spent.at).as_secs_f64() * self.budget.per_second;
         (spent.tokens, spent.at) = ((spent.tokens - earned).max(0.0), spent.at.max(now));
