@@ -227,7 +227,13 @@ impl Pacing {
     }
 
     /// Keeps count of the new credentials that are refused, as when each call has a new token.
-    fn count_new_credential(&self, call: &Call, account: &Arc<Account>, throttled: bool) {
+    fn count_new_credential(
+        &self,
+        call: &Call,
+        account: &Arc<Account>,
+        is_new: bool,
+        throttled: bool,
+    ) {
         let (accounts, key) = (&self.accounts, call.dependency.id());
         let all = match throttled {
             true => Some(accounts.get_or_insert(key, call.now, || Account::new(call.now))),
@@ -236,7 +242,7 @@ impl Pacing {
         let Some(all) = all else { return };
         let count = &all.new_credentials_refused;
         let is_shared = Arc::ptr_eq(&all, account);
-        if throttled && !is_shared && account.is_unused() && call.attempts.count == 1 {
+        if throttled && !is_shared && is_new && call.attempts.count == 1 {
             count.fetch_add(1, Ordering::Relaxed);
         } else if !throttled && account.is_unused() != is_shared && !all.has_lanes() {
             count.store(0, Ordering::Relaxed);
@@ -267,9 +273,11 @@ impl Pacing {
             quotas: &quotas,
             resource: github::resource(headers),
         };
+        // Attempts that go through a lane are numbered there, so the account still looks unused.
+        let is_new = account.is_unused() && !account.has_lanes();
         let ruling = account.settle(call, ticket, &feedback);
         let throttled = ruling.throttled || reply == Reply::Throttled;
-        self.count_new_credential(call, account, throttled);
+        self.count_new_credential(call, account, is_new, throttled);
         if !throttled {
             return;
         }
