@@ -10,6 +10,8 @@ use tokio::time::Instant;
 
 /// A call that starts within this time of another's end may be the same worker's next.
 const NEXT_JOB: Duration = Duration::from_millis(100);
+/// One tick of Tokio's timer.
+const AT_ONCE: Duration = Duration::from_millis(1);
 /// The time that workers get to finish what else they were doing, and make their calls.
 const SETTLING: Duration = Duration::from_secs(1);
 /// Callers that come back this many times as fast when refused are a batch after all.
@@ -66,9 +68,7 @@ impl Callers {
         self.forget_old_ends(now);
         let observed = now - self.observed_since;
         // A batch that keeps its results in order starts several calls when the first of them ends.
-        let at_once = self
-            .last_end
-            .is_some_and(|end| now - end <= Duration::from_millis(1));
+        let at_once = self.last_end.is_some_and(|end| now - end <= AT_ONCE);
         let explained = self.recent_ends.pop_front().is_some() || at_once;
         self.independent |= !explained && observed >= SETTLING;
         self.arrivals += 1.0;
@@ -90,5 +90,64 @@ impl Callers {
     fn forget_old_ends(&mut self, now: Instant) {
         let old = (self.recent_ends).partition_point(|end| now - *end > NEXT_JOB);
         self.recent_ends.drain(..old);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const MS: Duration = Duration::from_millis(1);
+
+    /// Calls that arrive each `gap` for three seconds, and all wait.
+    fn steady(gap: u32) -> (Callers, Instant) {
+        let mut now = Instant::now();
+        let mut callers = Callers::new(now);
+        for _ in 0..3000 / gap {
+            now += gap * MS;
+            callers.arrived(now, false);
+        }
+        (callers, now)
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn calls_that_each_follow_an_end_are_a_batch(jobs in prop::collection::vec((0..3000u32, 0..=100u32), 1..100)) {
+            let mut now = Instant::now();
+            let mut callers = Callers::new(now);
+            for (lasts, between) in jobs {
+                callers.ended(now + lasts * MS);
+                now += (lasts + between) * MS;
+                callers.arrived(now, true);
+                prop_assert!(!callers.are_independent());
+            }
+        }
+
+        #[test]
+        fn callers_that_keep_their_rate_when_refused_are_independent(gap in 2..1000u32) {
+            let (mut callers, mut now) = steady(gap);
+            for _ in 0..1000 {
+                now += gap * MS;
+                callers.arrived(now, true);
+                callers.ended(now);
+                prop_assert!(callers.are_independent());
+            }
+        }
+
+        #[test]
+        fn callers_that_come_straight_back_when_refused_are_a_batch_after_all(gap in 10..1000u32) {
+            let (mut callers, now) = steady(gap);
+            prop_assert!(callers.are_independent());
+            // Four seconds' worth of calls, and the slack.
+            for _ in 0..4000 / gap + 15 {
+                callers.arrived(now, true);
+                callers.ended(now);
+            }
+            prop_assert!(!callers.are_independent());
+        }
     }
 }

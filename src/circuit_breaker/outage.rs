@@ -45,8 +45,9 @@ impl FailureTime {
         Some(self.slowest).filter(|time| !self.unbounded && *time * OUTLASTS.0 > OUTLASTS.1)
     }
 
-    pub(super) fn is_quick(self) -> bool {
-        !self.unbounded && self.if_slow().is_none()
+    /// The time that a probe takes to fail, if that is known.
+    pub(super) fn slowest(self) -> Option<Duration> {
+        (!self.unbounded).then_some(self.slowest)
     }
 }
 

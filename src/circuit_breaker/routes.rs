@@ -2,6 +2,7 @@
 
 use super::machine::Ticket;
 
+/// Bounds the memory and the search. The route that failed longest ago makes room.
 const MAX_ROUTES: usize = 32;
 /// With more routes than this failing, the outage is taken to be the whole dependency's.
 const FEW: usize = 3;
@@ -45,12 +46,10 @@ impl FailingRoutes {
             |index| self.0.remove(index),
         );
         let was_broken = route.is_broken();
-        (route.failures, route.answers_since_failure) = (
-            route
-                .failures
-                .saturating_add(route.others_work.is_some_and(|other| ticket > other).into()),
-            0,
-        );
+        if route.others_work.is_some_and(|other| ticket > other) {
+            route.failures = route.failures.saturating_add(1);
+        }
+        route.answers_since_failure = 0;
         if self.0.len() == MAX_ROUTES {
             self.0.remove(0);
         }
@@ -68,10 +67,14 @@ impl FailingRoutes {
         });
     }
 
+    /// How many routes are failing in what may be an outage, since they are not known to be broken.
+    pub(super) fn unexplained(&self) -> usize {
+        self.0.iter().filter(|route| !route.is_broken()).count()
+    }
+
     /// Whether an open circuit has no evidence against this route.
     pub(super) fn spares(&self, id: u64) -> bool {
-        let in_outage = self.0.iter().filter(|route| !route.is_broken()).count();
-        (1..=FEW).contains(&in_outage) && self.0.iter().all(|route| route.id != id)
+        (1..=FEW).contains(&self.unexplained()) && self.0.iter().all(|route| route.id != id)
     }
 
     /// Starts afresh with every route but the broken ones.

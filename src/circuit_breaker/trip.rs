@@ -119,3 +119,57 @@ impl Trip {
         !self.is_clean() || self.window.as_ref().is_some_and(Window::needs_successes)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Whether the default rule opens the circuit at any of these results, all sent beforehand.
+    fn opens(results: impl IntoIterator<Item = (u64, Health)>) -> bool {
+        let rules = Rules::default();
+        let mut trip = Trip::new(&rules, Ticket(1));
+        results.into_iter().any(|(number, health)| {
+            let sample = Sample::new(health, false);
+            (trip.record(
+                &rules,
+                Ticket(number),
+                &sample,
+                Ticket(1000),
+                Instant::now(),
+            ))
+            .is_some()
+        })
+    }
+
+    /// Runs of failures of these lengths with a success after each, ending in any order.
+    fn runs(lengths: std::ops::Range<usize>) -> impl Strategy<Value = Vec<(u64, Health)>> {
+        prop::collection::vec(lengths, 1..8).prop_flat_map(|lengths| {
+            let run =
+                |length| std::iter::repeat_n(Health::Failure, length).chain([Health::Success]);
+            Just(Vec::from_iter((1..).zip(lengths.into_iter().flat_map(run)))).prop_shuffle()
+        })
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn shorter_runs_never_open_it_in_whatever_order_they_end(results in runs(0..RUN)) {
+            prop_assert!(!opens(results));
+        }
+
+        #[test]
+        fn a_full_run_with_no_later_success_opens_it_in_any_order(results in runs(RUN..2 * RUN)) {
+            prop_assert!(opens(results.into_iter().filter(|(_, health)| *health == Health::Failure)));
+        }
+
+        #[test]
+        fn throttled_attempts_neither_end_a_run_nor_lengthen_it(failed in prop::collection::vec(any::<bool>(), 0..80)) {
+            let health = |failed: &bool| if *failed { Health::Failure } else { Health::Throttled };
+            let failures = failed.iter().filter(|failed| **failed).count();
+            prop_assert_eq!(opens((1..).zip(failed.iter().map(health))), failures >= RUN);
+        }
+    }
+}

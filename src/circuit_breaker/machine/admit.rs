@@ -5,13 +5,14 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{Machine, Probe, State, Ticket};
-use crate::circuit_breaker::outage::SHORT;
+use crate::circuit_breaker::outage::{PERIOD_WHEN_REFUSING, SHORT};
 use crate::clock;
 
 /// The head start that a better probe gets over a worse one.
 const HEAD_START: Duration = Duration::from_millis(5);
 
-/// The share of a server's calls that wait at all in a long outage.
+/// The share of a server's calls that wait at all in a long outage. Under half, so that the median
+/// call is refused at once.
 const WAITING_SHARE: f64 = 0.4;
 
 /// An attempt that asks to pass.
@@ -57,10 +58,9 @@ impl Machine {
         issue: impl FnOnce() -> Ticket,
     ) -> Result<Ticket, Denied> {
         self.advance(now);
-        // A call that has waited this long must not then wait for a slow failure of its own.
-        let only_listens = self.is_refusing(now)
-            && self.failure_time.if_slow().is_some()
-            && !attempt.waited.is_zero();
+        // A new call is the better probe. One that has waited may be a bad job from before the
+        // recovery, and must not go on to wait for a slow failure of its own.
+        let only_listens = self.is_refusing(now) && !attempt.waited.is_zero();
         let wait_until = self.wait_until(attempt, now).filter(|_| attempt.can_wait);
         let deny = |retry_after, next_change: Instant| Denied {
             retry_after: Some(retry_after),
@@ -143,19 +143,15 @@ impl Machine {
             return Some(now + SHORT);
         }
         // A recovery is noticed late, and calls that are refused meanwhile would have succeeded.
-        // So while most calls are refused at once, the rest wait to hear the next probe's result.
+        // So while most calls are refused at once, the rest wait long enough to make up for them.
+        let lag = self.failure_time.slowest()? + PERIOD_WHEN_REFUSING;
+        let mut patience = lag.div_f64(WAITING_SHARE);
         if let Some(slow) = self.failure_time.if_slow() {
-            let left = (SHORT - outage.period / 4 + slow)
-                .max(3 * slow)
-                .saturating_sub(attempt.waited);
-            let chosen = attempt
-                .arrival
-                .is_some_and(|place| (place as f64 * WAITING_SHARE).fract() < WAITING_SHARE);
-            return (chosen && !left.is_zero()).then_some(now + left);
+            patience = patience.max(SHORT - outage.period / 4 + slow);
         }
-        let near = outage.period.mul_f64(WAITING_SHARE);
-        let is_near =
-            !matches!(self.state, State::Open { until: Some(until) } if until - now > near);
-        (is_near && self.failure_time.is_quick()).then_some(now + SHORT)
+        let left = patience.saturating_sub(attempt.waited);
+        let chosen = (attempt.arrival)
+            .is_some_and(|place| (place as f64 * WAITING_SHARE).fract() < WAITING_SHARE);
+        (chosen && !left.is_zero()).then_some(now + left)
     }
 }

@@ -191,6 +191,12 @@ impl Machine {
             .route
             .filter(|_| automatic && sample.health == Health::Failure);
         let broken_route = route.is_some_and(|route| self.routes.failed(route, ticket));
+        // This failure has shown that the last failing route is broken by itself.
+        let explained = route.is_some() && !broken_route && self.routes.unexplained() == 0;
+        if explained && self.outage.is_some() {
+            self.close("other_routes_work");
+            return FailureScope::Route;
+        }
         if broken_route {
             sample.health = Health::Neutral;
         }
@@ -213,11 +219,14 @@ impl Machine {
                 _ => {}
             }
         }
-        match () {
-            _ if broken_route => FailureScope::Route,
-            _ if self.is_refusing(now) => FailureScope::LongOutage,
-            _ if outdated || self.outage.is_some() => FailureScope::Outage,
-            _ => FailureScope::Call,
+        if broken_route {
+            FailureScope::Route
+        } else if self.is_refusing(now) {
+            FailureScope::LongOutage
+        } else if outdated || self.outage.is_some() {
+            FailureScope::Outage
+        } else {
+            FailureScope::Call
         }
     }
 
