@@ -29,6 +29,8 @@ pub(super) struct Allowance {
     window: f64,
     /// What may be spent, as of `refill_from`.
     level: f64,
+    /// What calls have taken from `level` since it was counted, on their way to any other queue.
+    promised: f64,
     refill_from: f64,
     refill_rate: f64,
     /// When the server said that it would reset. `refill_from` is sooner if that is far off.
@@ -53,6 +55,7 @@ impl Allowance {
             limit: 1.0,
             window: 0.0,
             level: 0.0,
+            promised: 0.0,
             refill_from: 0.0,
             refill_rate: 0.0,
             reset_at: 0.0,
@@ -151,7 +154,7 @@ impl Allowance {
             self.refill_rate = self.limit / self.window.max(1.0);
             self.awaits_reset = true;
         }
-        (self.newest, self.remaining) = (answer, remaining);
+        (self.newest, self.remaining, self.promised) = (answer, remaining, 0.0);
     }
 
     /// Compares what is left with what would be, had no call been made since the last answer.
@@ -213,6 +216,15 @@ impl Allowance {
     pub(super) fn closed_for(&self, now: f64) -> Option<f64> {
         let spent = self.awaits_reset && self.level < self.cost() && now < self.refill_from;
         (spent && self.reset_at > self.refill_from).then_some(self.reset_at - now)
+    }
+
+    pub(super) fn promise(&mut self, now: f64) {
+        self.spend(now);
+        self.promised += self.cost();
+    }
+
+    pub(super) fn take_back_promises(&mut self) {
+        self.level += std::mem::take(&mut self.promised);
     }
 
     pub(super) fn spend(&mut self, now: f64) {

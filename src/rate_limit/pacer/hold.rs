@@ -53,9 +53,9 @@ impl Hold {
         self.next - now
     }
 
-    /// The time left of the delay that the server named, unless a trial is due.
+    /// The time left of the delay that the server named, unless a trial is due or under way.
     pub(super) fn named_wait(&self, now: f64) -> f64 {
-        if now < self.next {
+        if now < self.next && self.trial_time.is_some() {
             self.named - now
         } else {
             0.0

@@ -102,7 +102,10 @@ pub(super) struct Pacer {
     has_resumed: bool,
     last_throttled: Option<f64>,
     last_unavailable: Option<f64>,
-    last_advertised: Option<f64>,
+    /// When the allowances were last counted afresh, without the calls that had yet to be sent.
+    last_counted: Option<f64>,
+    /// How many answers were 429 or 503.
+    not_accepted: u64,
     /// Calls on other routes have been accepted, so the credential as such is not throttled.
     others_work: bool,
     /// The credential had been accepted before there was a pacer.
@@ -126,7 +129,8 @@ impl Pacer {
             has_resumed: false,
             last_throttled: None,
             last_unavailable: None,
-            last_advertised: None,
+            last_counted: None,
+            not_accepted: 0,
             others_work: false,
             worked_before,
         }
@@ -142,11 +146,16 @@ impl Pacer {
         if is_news(self.last_throttled) {
             return self.take(now, &()).is_ok();
         }
-        if !is_news(self.last_advertised) {
+        if !is_news(self.last_counted) {
             return true;
         }
-        // The allowances were counted afresh, without this call.
+        // Calls that were let go since the count are behind this one in the queue. They give their
+        // share back and ask again in turn, or each would use up the share of the one in front.
         let now = self.clock(now);
+        self.allowances
+            .iter_mut()
+            .for_each(Allowance::take_back_promises);
+        self.last_counted = Some(now);
         let fits = self.allowances.iter().all(|a| a.wait(now, 0.0) <= 0.0);
         if fits {
             self.allowances.iter_mut().for_each(|a| a.spend(now));
@@ -218,6 +227,7 @@ impl Pacer {
     pub(super) fn record(&mut self, answer: &Answer, quotas: &[Quota]) -> bool {
         let now = answer.answered;
         self.forget_stale(now);
+        self.not_accepted += u64::from(answer.reply != Reply::Accepted);
         let refused = match answer.reply {
             Reply::Accepted => false,
             Reply::Throttled => true,
@@ -226,7 +236,7 @@ impl Pacer {
         // Calls that left before a quota was known say nothing against following it.
         let mut explained = false;
         for quota in quotas {
-            self.last_advertised = Some(now);
+            self.last_counted = Some(now);
             if let Some(allowance) = self.allowance(quota, answer) {
                 allowance.update(quota, answer, refused);
                 explained |= allowance.explains(quota, answer);
@@ -243,8 +253,11 @@ impl Pacer {
                 .refused_since
                 .is_some_and(|first| answer.sequence > first);
             self.refusals.record(answer, false);
-            self.unavailable.accepted(answer.sequence);
+            self.unavailable.accepted(answer, self.pace.is_some());
             self.hold.take_if(|hold| answer.sequence > hold.after);
+            let heavy = self.refusals.are_heavy() || self.unavailable.is_throttling();
+            self.pace
+                .take_if(|pace| !heavy && pace.is_disproved_by(answer));
         }
         // A 503 that names a delay is a failure, unless every call is getting it.
         refused && (answer.reply == Reply::Throttled || self.pace.is_some())
@@ -254,7 +267,7 @@ impl Pacer {
         self.last_unavailable = Some(answer.answered);
         let was_throttling = self.unavailable.is_throttling();
         if !(was_throttling && self.pace.is_some()) {
-            self.unavailable.refused(answer.sequence, answer.retries);
+            self.unavailable.refused(answer);
         }
         let alive = self
             .last_accepted
@@ -287,7 +300,7 @@ impl Pacer {
                 ..*answer
             }),
             None if heavy || self.refusals.are_shared(named) => {
-                self.pace = Some(Pace::new(answer, self.refusals.run()))
+                self.pace = Some(Pace::new(answer, self.refusals.run(), self.not_accepted))
             }
             None => {}
         }
@@ -366,7 +379,7 @@ impl Meter for Pacer {
         }
         self.hold.iter_mut().for_each(|hold| hold.spend(now));
         self.pace.iter_mut().for_each(|pace| pace.spend(now));
-        self.allowances.iter_mut().for_each(|a| a.spend(now));
+        self.allowances.iter_mut().for_each(|a| a.promise(now));
         Ok(())
     }
 

@@ -17,11 +17,18 @@ const CURVE: f64 = 0.013;
 const SLOW_START: f64 = 2.0;
 /// A round counts as if it had run at no less than this share of its final rate. It is CUBIC's β.
 const BETA: f64 = 0.7;
+/// But one that ends early keeps this share of its time, since the final rate of a few calls may be
+/// far above the quota.
+const EARLY_ROUND_TIME: f64 = 0.6;
+/// A round that straddles the edge of a window gets about this much more than the quota gives.
+const EDGE_CALLS: f64 = 0.3;
+/// Each doubling of the rate takes this many more refusals to end a round.
+const PROOF_PER_DOUBLING: f64 = 0.4;
 /// The weight of the earlier rounds in the average, since one short round can mislead.
 const CARRY_OVER: f64 = 0.25;
 /// Timers tick once a millisecond, and late, so calls closer than this may go together.
 const CATCH_UP: f64 = 0.004;
-/// Refusals that end this many rounds in a row early do not depend on the rate.
+/// Refusals that end this many rounds early do not depend on the rate.
 const FUTILE_AFTER: u32 = 8;
 
 #[derive(Debug)]
@@ -48,7 +55,7 @@ pub(super) struct Pace {
     resumes_with: Option<u64>,
     /// Refusals in this round, less a little for each call that was accepted.
     strikes: f64,
-    /// How many rounds in a row have ended early, and the rate at which the second began.
+    /// How many rounds have lately ended early, and the rate at which the second began.
     early_rounds: (u32, f64),
     last_needed: f64,
 }
@@ -60,11 +67,11 @@ struct Span {
 }
 
 impl Pace {
-    /// Starts with the quota spent by `answer`, after `run` refusals in a row.
-    pub(super) fn new(answer: &Answer, run: u32) -> Self {
+    /// Starts with the quota spent by `answer`, after `run` refusals in a row and `refused` in all.
+    pub(super) fn new(answer: &Answer, run: u32, refused: u64) -> Self {
         // Earlier calls were not timed. Their average may take in long silences, so count a
         // second's worth of it, or else the calls that were under way.
-        let earlier = answer.sequence.saturating_add(1).saturating_sub(run.into()) as f64;
+        let earlier = answer.sequence.saturating_add(1).saturating_sub(refused) as f64;
         let under_way = answer.sent_since as f64 + f64::from(run);
         let calls = (earlier / answer.sent.max(1.0)).max(under_way).min(earlier);
         let mut pace = Self {
@@ -97,6 +104,11 @@ impl Pace {
             && self
                 .resumes_with
                 .is_some_and(|first| answer.sequence < first)
+    }
+
+    /// Whether this accepted call was sent, unpaced, after the refusals that started the pace.
+    pub(super) fn is_disproved_by(&self, answer: &Answer) -> bool {
+        self.started_after(answer) && answer.sequence > self.refused.0
     }
 
     pub(super) fn is_spent(&self) -> bool {
@@ -146,7 +158,7 @@ impl Pace {
     /// How many refusals close together show that the quota is spent. Where calls are few, each
     /// refusal is dear. Where they are many, so are strays.
     fn proof(&self) -> f64 {
-        1.0 + 0.4 * self.per_second.max(1.0).log2()
+        1.0 + PROOF_PER_DOUBLING * self.per_second.max(1.0).log2()
     }
 
     /// The answer has a delay only if every call is going to keep it.
@@ -189,13 +201,17 @@ impl Pace {
         let early =
             calls < ROUND_CALLS / 3.0 || (self.age < 0.5 && self.per_second >= self.slow_start_to);
         self.early_rounds = match self.early_rounds {
-            _ if !early => (0, 0.0),
+            // Stray refusals leave a long gap now and then, so one full round does not clear them.
+            (rounds, rate_before) if !early => (rounds / 2, rate_before),
             // The first may have begun at any rate, and the second begins at one that was measured.
             (rounds @ (0 | 1), _) => (rounds + 1, self.base),
             (rounds, rate_before) => (rounds + 1, rate_before),
         };
-        // The final rate of a few calls may be far above the quota, so it counts for less.
-        let least = if early { 0.6 * seconds } else { 0.0 };
+        let least = if early {
+            EARLY_ROUND_TIME * seconds
+        } else {
+            0.0
+        };
         let seconds = seconds.min(calls / (BETA * self.per_second)).max(least);
         self.earlier = Span {
             calls: self.earlier.calls * CARRY_OVER + calls,
@@ -216,8 +232,7 @@ impl Pace {
             self.refused.1 = self.refused.1.max(until);
             self.round_seconds = ROUND_SECONDS.1;
         }
-        // A round that straddles the edge of a window gets part of a call more than the quota gives.
-        let average = (self.earlier.calls - 0.3).max(0.5) / self.earlier.seconds;
+        let average = (self.earlier.calls - EDGE_CALLS).max(0.5) / self.earlier.seconds;
         self.per_second = average
             .min(self.ceiling)
             .max(self.slow_start_to.min(1.0))

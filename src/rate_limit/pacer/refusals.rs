@@ -8,6 +8,10 @@ const CHANCE: f64 = 2e-6;
 const USUAL_SHARE: f64 = 0.01;
 /// A run this long is a quota, however common refusals are.
 const LONGEST_RUN: u32 = 10;
+/// A run is this much longer if it may be one call, since that is how often a call is retried.
+const ONE_CALL: u32 = 3;
+/// This many refusals among the last 32 calls are a quota. Three strays in ten seldom reach it.
+const HEAVY: u32 = 20;
 
 /// Which of the latest calls were refused, in the order that they were sent. A call that is still
 /// in flight counts as accepted, since a refusal comes sooner than an answer.
@@ -58,11 +62,70 @@ impl Refusals {
         let calls = (self.first_attempts & in_run).count_ones();
         let needed = self.unlikely_run().saturating_add_signed(margin).max(2);
         let only_call = self.newest == 0 && margin < 0;
-        only_call || self.run() >= if calls > 1 { needed } else { needed + 3 }
+        only_call || self.run() >= if calls > 1 { needed } else { needed + ONE_CALL }
     }
 
-    /// Whether five in eight of the last 32 were refused, which three strays in ten seldom reach.
     pub(super) fn are_heavy(&self) -> bool {
-        (self.refused as u32).count_ones() >= 20
+        (self.refused as u32).count_ones() >= HEAVY
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::rate_limit::pacer::Reply;
+
+    fn after(answers: impl IntoIterator<Item = (usize, bool)>) -> Refusals {
+        let mut refusals = Refusals::default();
+        for (sequence, refused) in answers {
+            let answer = Answer {
+                reply: if refused {
+                    Reply::Throttled
+                } else {
+                    Reply::Accepted
+                },
+                sequence: sequence as u64,
+                sent_since: 0,
+                retries: 0,
+                sent: 0.0,
+                answered: 0.0,
+                delay: None,
+            };
+            refusals.record(&answer, refused);
+        }
+        refusals
+    }
+
+    fn history() -> impl Strategy<Value = Vec<bool>> {
+        prop::collection::vec(any::<bool>(), 1..300)
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn the_order_of_the_answers_does_not_matter(answers in history().prop_flat_map(|h| Just(Vec::from_iter(h.into_iter().enumerate())).prop_shuffle())) {
+            let mut sent = answers.clone();
+            sent.sort_unstable();
+            let (shuffled, in_order) = (after(answers), after(sent.clone()));
+            let latest = || sent.iter().rev().map(|(_, refused)| *refused);
+            prop_assert_eq!(shuffled.run() as usize, latest().take_while(|refused| *refused).count());
+            prop_assert_eq!(shuffled.are_heavy(), latest().take(32).filter(|refused| *refused).count() >= HEAVY as usize);
+            prop_assert_eq!(shuffled.are_shared(0), in_order.are_shared(0));
+        }
+
+        #[test]
+        fn the_longest_run_is_a_quota_whatever_came_before(history in history()) {
+            let run = [true; LONGEST_RUN as usize];
+            prop_assert!(after(history.into_iter().chain(run).enumerate()).are_shared(0));
+        }
+
+        #[test]
+        fn one_refusal_after_an_accepted_call_is_never_a_quota(history in history(), margin in -1..=1) {
+            let refusals = after(history.into_iter().chain([false, true]).enumerate());
+            prop_assert!(!refusals.are_shared(margin));
+        }
     }
 }
