@@ -55,7 +55,10 @@ async fn a_long_open_period_or_no_wait_refuses_at_once() {
         CircuitBreakerLayer::new().open_for(secs(10)),
         CircuitBreakerLayer::new().max_wait(Duration::ZERO),
     ] {
-        assert_eq!(call_just_after_opening(with_breaker(breaker)).await, REFUSED);
+        assert_eq!(
+            call_just_after_opening(with_breaker(breaker)).await,
+            REFUSED
+        );
     }
 }
 

@@ -27,10 +27,12 @@ pub fn down_for(millis: u64, first: usize) -> Upstream {
 }
 
 pub fn poisoned(jobs: Range<usize>) -> Upstream {
-    Upstream::from_fn(move |request| match jobs.contains(&item_number(&request.uri)) {
-        true => Reply::status(500).delay(ms(2)),
-        false => Reply::ok().delay(ms(20)),
-    })
+    Upstream::from_fn(
+        move |request| match jobs.contains(&item_number(&request.uri)) {
+            true => Reply::status(500).delay(ms(2)),
+            false => Reply::ok().delay(ms(20)),
+        },
+    )
 }
 
 pub fn failing_fast(share: f64) -> Upstream {
@@ -144,7 +146,11 @@ async fn calls_that_their_callers_abandon_can_count_as_slow() {
             .open_for(secs(60));
         let (circuit, upstream) = (breaker.handle(), Upstream::new([Reply::hang()]));
         let client = match in_preset {
-            true => Client::new(ResilienceLayer::new().circuit_breaker(breaker).layer(upstream)),
+            true => Client::new(
+                ResilienceLayer::new()
+                    .circuit_breaker(breaker)
+                    .layer(upstream),
+            ),
             false => Client::new(breaker.layer(upstream)),
         };
         join_all((0..30).map(|n| timeout(secs(10), client.send(item(n))))).await;
@@ -184,5 +190,33 @@ async fn a_batch_waits_no_longer_than_the_limit_for_an_upstream_that_stays_dead(
     let run = client.batch(50, 50, item).await;
     assert_eq!(run.lost(), 50);
     // The three backoffs add up to 1.4 s at most.
-    assert!((secs(3)..=ms(6400)).contains(&run.elapsed), "{:?}", run.elapsed);
+    assert!(
+        (secs(3)..=ms(6400)).contains(&run.elapsed),
+        "{:?}",
+        run.elapsed
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_route_that_fails_long_before_the_others_answer_costs_them_nothing() {
+    for stack in STACKS {
+        for seconds in [3, 7, 25] {
+            let client = stack.over(&Upstream::from_fn(move |request| {
+                match request.uri.path().starts_with("/reports") {
+                    true => Reply::status(500).delay(ms(2)),
+                    false => Reply::ok().delay(secs(seconds)),
+                }
+            }));
+            let mut is_bad = chance(0.55);
+            let bad: Vec<_> = (0..5000).map(|_| is_bad()).collect();
+            let job = |n: usize| {
+                get(format!(
+                    "{URL}{}/{n}",
+                    if bad[n] { "reports" } else { "items" }
+                ))
+            };
+            let run = client.arrivals(ms(15), bad.len(), job).await;
+            assert_eq!(run.lost_among(|n| !bad[n]), 0, "{stack:?}, {seconds} s");
+        }
+    }
 }

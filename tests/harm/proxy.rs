@@ -16,7 +16,12 @@ pub fn configured(text: &str) -> ResilienceLayer {
 
 async fn hands_throttling_back(layer: impl Fn() -> ResilienceLayer) {
     let unavailable = Reply::status(503).header("retry-after", "60");
-    for (reply, status) in [(throttled(900), 429), (throttled(60), 429), (429.into(), 429), (unavailable, 503)] {
+    for (reply, status) in [
+        (throttled(900), 429),
+        (throttled(60), 429),
+        (429.into(), 429),
+        (unavailable, 503),
+    ] {
         let upstream = Upstream::new([reply]);
         let client = Client::new(layer().layer(upstream.clone()));
         let login = || get(format!("{URL}login"));
@@ -42,7 +47,10 @@ async fn a_file_can_choose_the_proxy_preset() {
 
 #[tokio::test(start_paused = true)]
 async fn only_failures_to_get_an_answer_open_the_circuit() {
-    for (reply, state) in [(500.into(), CircuitState::Closed), (Reply::refuse(), CircuitState::Open)] {
+    for (reply, state) in [
+        (500.into(), CircuitState::Closed),
+        (Reply::refuse(), CircuitState::Open),
+    ] {
         let layer = ResilienceLayer::proxy();
         let client = Client::new(layer.layer(Upstream::new([reply])));
         let calls = client.batch(30, 30, |_| post(URL, "order"));
@@ -55,7 +63,9 @@ async fn only_failures_to_get_an_answer_open_the_circuit() {
 async fn a_passing_failure_is_still_retried_and_a_set_rate_still_holds() {
     let upstream = Upstream::new([503, 200]);
     let layer = ResilienceLayer::proxy().rate_limit(RateLimitLayer::per_second(10));
-    let run = Client::new(layer.layer(upstream.clone())).batch(5, 5, item).await;
+    let run = Client::new(layer.layer(upstream.clone()))
+        .batch(5, 5, item)
+        .await;
     assert_eq!((run.lost(), upstream.request_count()), (0, 6));
     assert!(upstream.gaps().iter().all(|gap| *gap >= ms(99)));
 }

@@ -17,8 +17,17 @@ use crate::workload::{Client, STACKS, item, throttled};
 
 /// Refuses `count` requests in a row, from number `first`.
 pub fn throttling(first: usize, count: usize) -> Upstream {
-    let replies = [vec![Reply::ok(); first], vec![throttled(1); count], vec![Reply::ok()]];
-    Upstream::new(replies.concat().into_iter().map(|reply| reply.delay(ms(10))))
+    let replies = [
+        vec![Reply::ok(); first],
+        vec![throttled(1); count],
+        vec![Reply::ok()],
+    ];
+    Upstream::new(
+        replies
+            .concat()
+            .into_iter()
+            .map(|reply| reply.delay(ms(10))),
+    )
 }
 
 #[tokio::test(start_paused = true)]
@@ -106,7 +115,10 @@ async fn an_unpolled_waiter_does_not_block_a_circuit() {
 
 /// A breaker above each kind of limit, in the preset and as separate layers.
 fn limited(kind: usize, breaker: CircuitBreakerLayer, upstream: Upstream) -> Client {
-    let (rate, slots) = (RateLimitLayer::per_second(50), ConcurrencyLimitLayer::new(1));
+    let (rate, slots) = (
+        RateLimitLayer::per_second(50),
+        ConcurrencyLimitLayer::new(1),
+    );
     let preset = ResilienceLayer::new().circuit_breaker(breaker.clone());
     match kind {
         0 => Client::new(preset.rate_limit(rate).layer(upstream)),
@@ -123,8 +135,14 @@ async fn queued_calls_are_not_sent_once_the_circuit_has_opened() {
         let breaker = CircuitBreakerLayer::new().open_for(secs(60));
         let client = limited(kind, breaker, upstream.clone());
         let endings = join_all((0..500).map(|_| client.send(post(URL, "order")))).await;
-        let refused = endings.iter().filter(|e| **e == Err(ErrorKind::CircuitOpen));
-        assert_eq!((upstream.request_count(), refused.count()), (20, 480), "{kind}");
+        let refused = endings
+            .iter()
+            .filter(|e| **e == Err(ErrorKind::CircuitOpen));
+        assert_eq!(
+            (upstream.request_count(), refused.count()),
+            (20, 480),
+            "{kind}"
+        );
     }
 }
 
@@ -164,7 +182,11 @@ async fn max_wait_covers_every_attempt_of_a_call() {
     for in_preset in [true, false] {
         let upstream = Upstream::new([500]);
         let client = match in_preset {
-            true => Client::new(ResilienceLayer::new().rate_limit(limit()).layer(upstream.clone())),
+            true => Client::new(
+                ResilienceLayer::new()
+                    .rate_limit(limit())
+                    .layer(upstream.clone()),
+            ),
             false => Client::new((RetryLayer::new(), limit()).layer(upstream.clone())),
         };
         assert_eq!(client.send(item(0)).await, Ok(500));

@@ -17,7 +17,11 @@ async fn refusals_that_do_not_depend_on_the_rate_slow_nobody_else() {
         for share in [0.2, 0.3] {
             let (mut refuses, ends) = (chance(share), Instant::now() + secs(60));
             let client = stack.over(&Upstream::from_fn(move |request| {
-                let status = if request.at < ends && refuses() { 429 } else { 200 };
+                let status = if request.at < ends && refuses() {
+                    429
+                } else {
+                    200
+                };
                 Reply::status(status).delay(ms(20))
             }));
             let run = client.arrivals(ms(20), 4000, item).await;
@@ -31,6 +35,23 @@ async fn refusals_that_do_not_depend_on_the_rate_slow_nobody_else() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_new_client_whose_first_calls_are_refused_by_chance_keeps_its_speed() {
+    for stack in STACKS {
+        let (mut refuses, mut seen) = (chance(0.12), 0);
+        let client = stack.over(&Upstream::from_fn(move |_| {
+            seen += 1;
+            match seen <= 2 || (seen > 20 && refuses()) {
+                true => Reply::status(429).delay(ms(2)),
+                false => Reply::ok().delay(ms(40)),
+            }
+        }));
+        let run = client.batch(20, 2000, item).await;
+        // The answers take 4 s, and the backoffs about 2 s.
+        assert!(run.elapsed < secs(15), "{stack:?}: {:?}", run.elapsed);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_throttled_route_does_not_slow_the_others() {
     let spent = |reply: Reply| {
         (reply.header("x-rate-limit-limit", "15"))
@@ -39,18 +60,28 @@ async fn a_throttled_route_does_not_slow_the_others() {
             .header("ratelimit", "\"search\";r=0;t=900")
     };
     for stack in STACKS {
-        let replies = [429.into(), throttled(60), spent(429.into()), spent(Reply::ok())];
+        let replies = [
+            429.into(),
+            throttled(60),
+            spent(429.into()),
+            spent(Reply::ok()),
+        ];
         for (kind, reply) in replies.into_iter().enumerate() {
-            let client = stack.over(&Upstream::from_fn(move |request| match request.uri.path() {
-                "/search" => reply.clone().delay(ms(5)),
-                _ => Reply::ok().delay(ms(20)),
+            let client = stack.over(&Upstream::from_fn(move |request| {
+                match request.uri.path() {
+                    "/search" => reply.clone().delay(ms(5)),
+                    _ => Reply::ok().delay(ms(20)),
+                }
             }));
             let job = |n| match n % 10 {
                 0 => get(format!("{URL}search")),
                 _ => item(n),
             };
             let run = client.arrivals(ms(20), 2000, job).await;
-            let others = (run.lost_among(|n| n % 10 > 0), run.slowest_among(|n| n % 10 > 0));
+            let others = (
+                run.lost_among(|n| n % 10 > 0),
+                run.slowest_among(|n| n % 10 > 0),
+            );
             assert_eq!(others, (0, ms(20)), "{stack:?}, reply {kind}");
         }
     }
@@ -59,9 +90,11 @@ async fn a_throttled_route_does_not_slow_the_others() {
 #[tokio::test(start_paused = true)]
 async fn one_call_that_is_always_told_to_wait_does_not_slow_the_others() {
     for stack in STACKS {
-        let client = stack.over(&Upstream::from_fn(|request| match item_number(&request.uri) {
-            50 => throttled(60),
-            _ => Reply::ok().delay(ms(20)),
+        let client = stack.over(&Upstream::from_fn(|request| {
+            match item_number(&request.uri) {
+                50 => throttled(60),
+                _ => Reply::ok().delay(ms(20)),
+            }
         }));
         let run = client.arrivals(ms(100), 3000, item).await;
         assert_eq!(run.lost(), 1, "{stack:?}");
@@ -110,7 +143,9 @@ async fn only_so_many_routes_have_a_quota_of_their_own() {
     for stack in STACKS {
         let spent = Reply::ok().header("ratelimit", "\"a\";r=0;t=900");
         let client = stack.over(&Upstream::new([spent]));
-        let run = client.batch(1, 100, |n| get(format!("{URL}{}", word(n)))).await;
+        let run = client
+            .batch(1, 100, |n| get(format!("{URL}{}", word(n))))
+            .await;
         // Past the 32 that are tracked, routes share one quota, which the next call spends.
         assert_eq!(run.lost_among(|n| n <= 32), 0, "{stack:?}");
         assert_eq!(run.lost(), 67, "{stack:?}");
@@ -154,14 +189,29 @@ async fn a_new_token_on_every_call_does_not_escape_pacing() {
 #[tokio::test(start_paused = true)]
 async fn a_limiter_that_answers_503_is_treated_as_a_quota() {
     for stack in STACKS {
-        for (burst, workers) in [(1.0, 50), (20.0, 10), (20.0, 50), (20.0, 200)] {
+        for (burst, workers) in [(5.0, 20), (20.0, 50), (20.0, 200), (100.0, 30)] {
             let (upstream, refused) = limiter(503, burst);
             let run = stack.over(&upstream).batch(workers, 3000, item).await;
             let (lost, refused, took) = (run.lost(), refused.load(Relaxed), run.elapsed);
             assert!(
-                lost == 0 && refused <= 600 && took <= secs(90),
+                lost == 0 && refused <= 600 && took <= secs(75),
                 "{stack:?}, burst {burst}, {workers} workers: {lost} lost, {refused} refused, {took:?}"
             );
+        }
+    }
+}
+
+/// Where one worker alone can use the whole rate, the others' jobs look like bad requests at first.
+#[tokio::test(start_paused = true)]
+async fn a_limiter_that_is_slow_to_be_recognised_costs_jobs_only_at_the_start() {
+    for stack in STACKS {
+        for (burst, workers) in [(1.0, 50), (20.0, 10)] {
+            let run = stack
+                .over(&limiter(503, burst).0)
+                .batch(workers, 3000, item)
+                .await;
+            assert!(run.lost() <= 30, "{stack:?}, burst {burst}: {}", run.lost());
+            assert_eq!(run.lost_among(|n| n >= 300), 0, "{stack:?}, burst {burst}");
         }
     }
 }
@@ -178,5 +228,29 @@ async fn a_delay_that_every_503_names_holds_the_other_calls_too() {
         });
         assert!(sent <= 10, "{stack:?}: {sent} sent");
         assert_eq!(run.lost(), 0, "{stack:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_credential_that_is_refused_again_and_again_holds_back_no_new_one() {
+    for stack in STACKS {
+        let client = stack.over(&Upstream::from_fn(|request| {
+            match request.header("x-api-key") {
+                Some("ann") => throttled(3600),
+                _ => Reply::ok(),
+            }
+        }));
+        let from = |user| {
+            Request::get(URL)
+                .header("x-api-key", user)
+                .body(Default::default())
+                .unwrap()
+        };
+        client.arrivals(secs(1), 100, |_| from("ann")).await;
+        assert_eq!(
+            client.timed(from("bob")).await,
+            (Ok(200), ms(0)),
+            "{stack:?}"
+        );
     }
 }

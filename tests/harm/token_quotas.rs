@@ -13,7 +13,11 @@ fn provider(unit: &'static str, limit: f64, cost: f64, stray: Option<usize>) -> 
     Upstream::from_fn(move |_| {
         seen += 1;
         let is_stray = stray == Some(seen);
-        let reply = match if is_stray { Err(0.06) } else { bucket.take(cost) } {
+        let reply = match if is_stray {
+            Err(0.06)
+        } else {
+            bucket.take(cost)
+        } {
             Ok(()) => Reply::ok().delay(ms(500)),
             Err(wait) => Reply::status(429)
                 .header("retry-after-ms", (wait * 1000.0).ceil().to_string())

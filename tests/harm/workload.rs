@@ -70,7 +70,12 @@ impl Client {
     }
 
     /// Calls arrive one each `gap`, whatever the answers.
-    pub async fn arrivals(&self, gap: Duration, jobs: usize, job: impl Fn(usize) -> Request) -> Run {
+    pub async fn arrivals(
+        &self,
+        gap: Duration,
+        jobs: usize,
+        job: impl Fn(usize) -> Request,
+    ) -> Run {
         let (started, job) = (Instant::now(), &job);
         let call = async |number| {
             sleep(gap * number as u32).await;

@@ -101,7 +101,9 @@ async fn the_hook_gets_the_story_of_a_call() {
 
 #[tokio::test(start_paused = true)]
 async fn retries_refusals_and_state_changes_are_logged_with_their_reasons() {
-    let breaker = CircuitBreakerLayer::new().consecutive_failures(3);
+    let breaker = CircuitBreakerLayer::new()
+        .consecutive_failures(3)
+        .open_for(ms(10_000));
     let client = ResilienceLayer::new()
         .retry(quick_retry())
         .circuit_breaker(breaker)

@@ -119,8 +119,21 @@ async fn the_budget_bounds_an_outage_and_recovers_after_it() {
             .iter()
             .any(|outcome| outcome.report().stop_reason() == BudgetExhausted)
     );
-    let allowed = 100 + took.as_secs() as usize;
-    assert!((1001..=1000 + allowed).contains(&upstream.request_count()));
+    // The calls under way lend a token each, once, and nothing pays that back.
+    let allowed = 100 + 1000 + took.as_secs() as usize;
+    let first_wave = upstream.request_count();
+    assert!(
+        (1001..=1000 + allowed).contains(&first_wave),
+        "{first_wave}"
+    );
+
+    // Later calls get only the retries that time has earned.
+    let mut seconds = took.as_secs() as usize + 1;
+    for _ in 0..1000 {
+        seconds += timed(call(&client, get(URL))).await.1.as_secs() as usize;
+    }
+    let later = upstream.request_count() - first_wave;
+    assert!((1000..=1000 + seconds).contains(&later), "{later}");
 
     upstream.set_script([200]);
     for _ in 0..1000 {

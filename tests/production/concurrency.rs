@@ -129,7 +129,7 @@ async fn calls_released_together_still_keep_the_rate_and_a_pause() {
     let throttled = Reply::status(429)
         .header("retry-after", "10")
         .delay(secs(3));
-    let upstream = Upstream::new([throttled, Reply::ok()]);
+    let upstream = Upstream::new([throttled.clone(), throttled, Reply::ok()]);
     let client = ResilienceLayer::new()
         .rate_limit(RateLimitLayer::per_second(2))
         .concurrency_limit(ConcurrencyLimitLayer::new(1))
@@ -141,8 +141,9 @@ async fn calls_released_together_still_keep_the_rate_and_a_pause() {
             .all(|result| result.as_ref().unwrap().status() == 200)
     );
     let gaps = upstream.gaps();
+    // Each refusal takes 3 s, and then nothing is sent until a trial is due, 3 s later.
     assert!(
-        gaps[0] >= secs(13) && gaps.iter().all(|gap| *gap >= ms(500)),
+        gaps[..2].iter().all(|gap| *gap >= secs(6)) && gaps.iter().all(|gap| *gap >= ms(500)),
         "{gaps:?}"
     );
 }

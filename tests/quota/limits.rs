@@ -19,11 +19,8 @@ use crate::workload::{self, BY_FEEDBACK, BY_HEADERS};
 async fn a_rate_that_the_user_set_is_a_ceiling() {
     // Neither a generous quota nor the end of a pause lets calls go faster.
     let generous = Reply::ok().header("ratelimit", "\"a\";r=100000;t=1");
-    let upstream = Upstream::new([
-        generous.clone(),
-        Reply::status(429).header("retry-after", "3"),
-        generous,
-    ]);
+    let refusal = Reply::status(429).header("retry-after", "3");
+    let upstream = Upstream::new([refusal.clone(), refusal, generous]);
     let layer = ResilienceLayer::new().rate_limit(RateLimitLayer::per_second(10));
     assert_eq!(
         workload::workers(&layer.layer(upstream.clone()), URL, 20, 100)
@@ -35,7 +32,7 @@ async fn a_rate_that_the_user_set_is_a_ceiling() {
     let gaps = upstream.gaps();
     assert!(gaps.iter().all(|&gap| gap >= ms(99)), "{gaps:?}");
     assert!(
-        gaps[1] >= secs(3),
+        gaps[..2].iter().all(|&gap| gap >= secs(3)),
         "calls that were already queued ignored the pause"
     );
 }
@@ -108,9 +105,14 @@ async fn quotas_that_one_credential_has_for_each_model_can_be_kept_apart() {
             .body(String::new())
             .unwrap();
         client.clone().oneshot(request).await.unwrap();
-        started.elapsed() >= secs(30)
+        started.elapsed().as_secs()
     }));
-    assert_eq!(waited.await, [true, false, true]);
+    // The last call is the pause's first trial.
+    let [refused, other_model, same_model] = waited.await[..] else {
+        unreachable!()
+    };
+    assert!(refused >= 30, "{refused}");
+    assert_eq!((other_model, same_model), (0, 3));
 }
 
 #[tokio::test(start_paused = true)]

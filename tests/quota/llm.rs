@@ -4,7 +4,7 @@ use tokio::time::Instant;
 use tower::{Layer, ServiceExt};
 use tower_steady::classify::{ResponseView, Verdict};
 use tower_steady::testing::{Reply, Upstream};
-use tower_steady::{ErrorKind, ResilienceLayer};
+use tower_steady::{CircuitState, ResilienceLayer};
 
 use crate::support::{URL, clients, ms, post, secs, text};
 
@@ -89,14 +89,14 @@ async fn an_answer_may_take_minutes() {
 
 #[tokio::test(start_paused = true)]
 async fn constant_overload_opens_the_circuit() {
-    let client = ResilienceLayer::llm().layer(Upstream::new([529]));
-    let calls = (0..30).map(|_| client.clone().oneshot(post(URL, "{}")));
-    let outcomes = futures_util::future::join_all(calls).await;
-    assert!(outcomes.iter().any(|outcome| {
-        outcome
-            .as_ref()
-            .is_err_and(|error| error.kind() == ErrorKind::CircuitOpen)
-    }));
+    let (layer, upstream) = (ResilienceLayer::llm(), Upstream::new([529]));
+    let client = layer.layer(upstream.clone());
+    for _ in 0..30 {
+        tokio::spawn(client.clone().oneshot(post(URL, "{}")));
+    }
+    tokio::time::sleep(ms(300)).await;
+    assert_eq!(layer.circuits().state(), CircuitState::Open);
+    assert_eq!(upstream.request_count(), 20);
 }
 
 #[tokio::test(start_paused = true)]

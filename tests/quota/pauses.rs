@@ -1,4 +1,5 @@
-//! A delay that one call is told holds for every call that shares its quota.
+//! A delay that a run of refusals names holds for every call that shares their quota, but for
+//! trials. A new client's first answer counts as a run, since there is nothing to set against it.
 
 use std::time::Duration;
 
@@ -19,33 +20,39 @@ fn refusing(nth: usize, delay: &'static str) -> Upstream {
 }
 
 #[tokio::test(start_paused = true)]
-async fn one_refusal_pauses_every_worker_and_release_is_gradual() {
-    let upstream = refusing(40, "2");
-    let run = workload::workers(
-        &ResilienceLayer::new().layer(upstream.clone()),
-        URL,
-        20,
-        1000,
-    )
-    .await;
-    assert_eq!(run.failed, 0);
+async fn one_refusal_among_accepted_calls_delays_only_its_own_call() {
+    let client = ResilienceLayer::new().layer(refusing(40, "2"));
+    let run = workload::workers(&client, URL, 20, 1000).await;
+    assert_eq!((run.failed, run.latencies[998]), (0, ms(10)));
+    assert!(run.latencies[999] >= secs(2));
+}
 
-    let arrivals: Vec<Instant> = upstream
-        .requests()
-        .iter()
-        .map(|request| request.at)
-        .collect();
-    let told = arrivals[40] + ms(10);
-    let later: Vec<Instant> = arrivals.into_iter().filter(|&at| at > told).collect();
+#[tokio::test(start_paused = true)]
+async fn a_run_of_refusals_pauses_every_worker_and_release_is_gradual() {
+    let mut replies = vec![Reply::ok(); 40];
+    replies.extend(vec![Reply::status(429).header("retry-after", "2"); 10]);
+    replies.push(Reply::ok());
+    let upstream = Upstream::new(replies.into_iter().map(|reply| reply.delay(ms(10))));
+    let client = ResilienceLayer::new().layer(upstream.clone());
+    // Ten calls are refused, and the other ten arrive just afterwards.
+    assert_eq!(workload::workers(&client, URL, 20, 40).await.failed, 0);
+    let (refused, others) = tokio::join!(workload::workers(&client, URL, 10, 10), async {
+        sleep(ms(20)).await;
+        workload::workers(&client, URL, 10, 950).await
+    });
+    assert_eq!(refused.failed + others.failed, 0);
+
+    let arrivals: Vec<Instant> = upstream.requests().iter().map(|r| r.at).collect();
+    let (told, later) = (arrivals[49] + ms(10), &arrivals[50..]);
     assert!(later[0] >= told + secs(2), "{:?}", later[0] - told);
     assert!(
         later[19] - later[0] >= ms(200),
         "the workers came back together"
     );
     assert!(
-        run.elapsed < secs(4),
-        "one refusal slowed the rest of the run: {:?}",
-        run.elapsed
+        others.elapsed < secs(5),
+        "the refusals slowed the rest of the run: {:?}",
+        others.elapsed
     );
 }
 
@@ -66,7 +73,8 @@ async fn other_hosts_and_other_credentials_go_on() {
             sleep(secs(1)).await;
             assert_eq!(wait_of(URL, "second").await, ms(10));
             assert_eq!(wait_of("http://other.test/", "first").await, ms(10));
-            assert!(wait_of(URL, "first").await > secs(28));
+            // It goes as the first trial, 3 s after the refusal.
+            assert!(wait_of(URL, "first").await.abs_diff(secs(2)) <= ms(20));
         });
     }
 }
@@ -95,25 +103,35 @@ async fn a_call_that_cannot_outlast_the_pause_is_refused_at_once() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_long_delay_refuses_calls_for_two_minutes_and_then_one_is_tried() {
+async fn a_long_delay_refuses_calls_but_for_trials_at_most_two_minutes_apart() {
     for delay in ["3600", "999999999999999999999999999999"] {
-        let upstream = refusing(0, delay);
+        let refusal = Reply::status(429).header("retry-after", delay);
+        let upstream = Upstream::new([refusal]);
         let client = ResilienceLayer::new().layer(upstream.clone());
-        assert_eq!(
-            client.clone().oneshot(get(URL)).await.unwrap().status(),
-            429
-        );
+        for _ in 0..600 {
+            match client.clone().oneshot(get(URL)).await {
+                Ok(trial) => assert_eq!(trial.status(), 429),
+                Err(error) => {
+                    assert_eq!(error.kind(), ErrorKind::RateLimited);
+                    assert!(error.retry_after() >= Some(secs(3480)));
+                    assert!(!error.may_have_been_processed());
+                }
+            }
+            sleep(secs(1)).await;
+        }
+        let gaps: Vec<_> = upstream.gaps().iter().map(Duration::as_secs).collect();
+        assert_eq!(gaps, [3, 3, 6, 12, 24, 48, 96, 120, 120, 120]);
 
-        sleep(secs(119)).await;
-        let error = client.clone().oneshot(get(URL)).await.unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::RateLimited);
-        assert!(error.retry_after() >= Some(secs(3480)) && !error.may_have_been_processed());
-
-        sleep(secs(1)).await;
+        upstream.set_script([Reply::ok().delay(ms(10))]);
+        sleep(secs(120)).await;
         let run = workload::workers(&client, URL, 10, 10).await;
-        assert!(run.failed == 0 && run.elapsed < secs(2));
         assert!(
-            upstream.gaps()[1] >= ms(10),
+            run.failed == 0 && run.elapsed < secs(2),
+            "{:?}",
+            run.elapsed
+        );
+        assert!(
+            upstream.gaps()[11] >= ms(10),
             "the others waited for the answer to the first"
         );
     }
