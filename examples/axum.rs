@@ -52,7 +52,7 @@ async fn main() -> Result<(), BoxError> {
     let http = Client::builder(TokioExecutor::new()).build_http();
 
     let proxy = Proxy {
-        client: ResilienceLayer::new().layer(http.clone()),
+        client: ResilienceLayer::proxy().layer(http.clone()),
         backend: backend.address().to_string().parse()?,
     };
     let limits = InboundLayer::new()

@@ -9,6 +9,8 @@ use tower_steady::{BoxError, CircuitBreakerHandle, telemetry::Stats};
 
 use crate::upstream::{Clock, Condition, SECONDS};
 
+pub const NAMES: [&str; 3] = ["bare", "naive loop", "protected"];
+
 /// One client's record.
 #[derive(Clone)]
 pub struct Score {
@@ -98,44 +100,46 @@ impl Score {
 /// Prints a row as each second ends: the calls that ended in it, and the requests sent.
 pub async fn print_timeline(
     clock: Clock,
-    bare: &Score,
-    protected: &Score,
+    scores: &[Score; 3],
     circuit: CircuitBreakerHandle,
 ) -> Result<(), BoxError> {
-    let columns = "  ok  failed  sent";
-    println!("{:24} | {:18} | protected", "", "bare");
-    println!("time   {:17} | {columns} | {columns}  circuit", "upstream");
+    println!("{}", row("", NAMES.map(|name| format!("{name:18}"))));
+    let columns = ["  ok  failed  sent"; 3].map(String::from);
+    println!("{}  circuit", row("time   upstream", columns));
     for second in 0..SECONDS {
         sleep_until(clock.second(second + 1)).await;
-        println!(
-            "{:>2} s   {:17} | {} | {}  {}",
+        let label = format!(
+            "{:>2} s   {}",
             second + 1,
-            Condition::during(second).describe(),
-            bare.timeline_cells(second),
-            protected.timeline_cells(second),
-            circuit.state(),
+            Condition::during(second).describe()
         );
+        let cells = scores.each_ref().map(|score| score.timeline_cells(second));
+        println!("{}  {}", row(&label, cells), circuit.state());
     }
     Ok(())
 }
 
-pub fn print_comparison(bare: &Score, protected: &Score, stats: Stats) {
-    let columns = "   ok  slowest  sent";
-    println!("\n{:24} | {:20} | protected", "", "bare");
-    println!("{:24} | {columns} | {columns}", "calls started while");
-    let row = |label: &str, covers: &dyn Fn(Condition) -> bool| {
-        println!(
-            "{label:24} | {} | {}",
-            bare.comparison_cells(covers),
-            protected.comparison_cells(covers)
-        );
+pub fn print_comparison(scores: &[Score; 3], stats: Stats) {
+    println!("\n{}", row("", NAMES.map(|name| format!("{name:20}"))));
+    let columns = ["   ok  slowest  sent"; 3].map(String::from);
+    println!("{}", row("calls started while", columns));
+    let print = |label: &str, covers: &dyn Fn(Condition) -> bool| {
+        let cells = scores
+            .each_ref()
+            .map(|score| score.comparison_cells(covers));
+        println!("{}", row(label, cells));
     };
     for condition in Condition::ALL {
-        row(condition.describe(), &|other| other == condition);
+        print(condition.describe(), &|other| other == condition);
     }
-    row("all", &|_| true);
+    print("all", &|_| true);
     println!(
-        "\nRetries saved {} calls. While the circuit is open, calls fail at once and the upstream is left alone.",
+        "\nRetries saved {} calls. While the circuit is open the upstream is left alone: calls wait \
+         for 3 s, and after that most fail at once.",
         stats.retries_succeeded
     );
+}
+
+fn row(label: &str, cells: [String; 3]) -> String {
+    format!("{label:24} | {}", cells.join(" | "))
 }
