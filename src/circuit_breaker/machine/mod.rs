@@ -209,14 +209,14 @@ impl Machine {
         }
         if let Some(outage) = &mut self.outage {
             outage.callers.ended(now);
-            match sample.health {
-                Health::Failure => outage.newest_failure = outage.newest_failure.max(ticket),
-                Health::Success if automatic && !sample.slow && ticket > outage.newest_failure => {
-                    if self.state() == CircuitState::Open || outdated {
-                        self.close("later_call_succeeded");
-                    }
-                }
-                _ => {}
+            if sample.health == Health::Failure {
+                outage.newest_failure = outage.newest_failure.max(ticket);
+            }
+            let recovered =
+                sample.health == Health::Success && !sample.slow && ticket > outage.newest_failure;
+            // A probe's success is counted towards `close_after` instead.
+            if automatic && recovered && (outdated || self.state() == CircuitState::Open) {
+                self.close("later_call_succeeded");
             }
         }
         if broken_route {
