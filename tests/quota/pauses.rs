@@ -121,20 +121,25 @@ async fn a_long_delay_refuses_calls_but_for_trials_at_most_two_minutes_apart() {
         }
         let gaps: Vec<_> = upstream.gaps().iter().map(Duration::as_secs).collect();
         assert_eq!(gaps, [3, 3, 6, 12, 24, 48, 96, 120, 120, 120]);
-
-        upstream.set_script([Reply::ok().delay(ms(10))]);
-        sleep(secs(120)).await;
-        let run = workload::workers(&client, URL, 10, 10).await;
-        assert!(
-            run.failed == 0 && run.elapsed < secs(2),
-            "{:?}",
-            run.elapsed
-        );
-        assert!(
-            upstream.gaps()[11] >= ms(10),
-            "the others waited for the answer to the first"
-        );
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_trial_that_is_accepted_ends_a_long_delay() {
+    let upstream = refusing(0, "3600");
+    let client = ResilienceLayer::new().layer(upstream.clone());
+    let call = || client.clone().oneshot(get(URL));
+    assert_eq!(call().await.unwrap().status(), 429);
+    sleep(secs(2)).await;
+    assert_eq!(call().await.unwrap_err().kind(), ErrorKind::RateLimited);
+
+    sleep(secs(1)).await;
+    let run = workload::workers(&client, URL, 10, 10).await;
+    assert!(run.failed == 0 && run.elapsed < secs(2));
+    assert!(
+        upstream.gaps()[1] >= ms(10),
+        "the others waited for the answer to the first"
+    );
 }
 
 #[tokio::test(start_paused = true)]
