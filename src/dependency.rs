@@ -64,12 +64,6 @@ impl Dependency {
         self.id
     }
 
-    /// Lets go of the request's URI and name.
-    #[inline]
-    pub(crate) fn clear(&mut self) {
-        (self.uri, self.name) = (Uri::default(), None);
-    }
-
     /// A copy for state that outlives the call. It shares no bytes with the request's URI.
     pub(crate) fn without_request(&self) -> Self {
         let origin = Origin::of(&self.uri).and_then(|origin| origin.to_string().parse().ok());

@@ -141,7 +141,7 @@ impl<B> Replay<B> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn send(self) -> (B, Option<Upload>) {
         match self.0 {
             Kind::Opaque(body) | Kind::Memory { body, .. } => (body, None),

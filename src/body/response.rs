@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::HeaderMap;
-use http_body::SizeHint;
+use http_body::{Body as _, SizeHint};
 use pin_project::pin_project;
 use tokio::time::Instant;
 
@@ -182,18 +182,46 @@ where
     type Data = Bytes;
     type Error = Error;
 
-    #[inline]
+    #[inline(always)]
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
         let polled = match self.as_mut().project().source.project() {
             SourceProjection::Original(body) => poll_normalized(body, cx),
             SourceProjection::Boxed(body) => Pin::new(body).poll_frame(cx),
         };
-        let last = self.state.is_some() && polled.is_ready() && self.is_end_stream();
+        match polled {
+            Poll::Ready(Some(Err(error))) => self.fail(error),
+            polled if self.state.is_some() => self.check(polled, cx),
+            polled => polled,
+        }
+    }
+
+    #[inline]
+    fn is_end_stream(&self) -> bool {
+        match &self.source {
+            _ if self.state.as_ref().is_some_and(|state| state.owes_status) => false,
+            Source::Original(body) => body.is_end_stream(),
+            Source::Boxed(body) => body.is_end_stream(),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match &self.source {
+            Source::Original(body) => body.size_hint(),
+            Source::Boxed(body) => body.size_hint(),
+        }
+    }
+}
+
+impl<B> ResponseBody<B>
+where
+    B: http_body::Body,
+    B::Error: Into<BoxError>,
+{
+    /// Runs the timers, and tells the watchers when the body has ended.
+    fn check(mut self: Pin<&mut Self>, polled: Polled, cx: &mut Context<'_>) -> Polled {
+        let last = polled.is_ready() && self.is_end_stream();
         let Some(this) = self.as_mut().project().state else {
-            return match polled {
-                Poll::Ready(Some(Err(error))) => self.fail(error),
-                polled => polled,
-            };
+            return polled;
         };
         let expired = match polled {
             Poll::Ready(Some(Ok(mut frame))) => {
@@ -227,22 +255,6 @@ where
             Poll::Pending => std::task::ready!(this.timer.poll_expired(cx)),
         };
         self.fail(Error::new(Fault::timed_out(expired)))
-    }
-
-    #[inline]
-    fn is_end_stream(&self) -> bool {
-        match &self.source {
-            _ if self.state.as_ref().is_some_and(|state| state.owes_status) => false,
-            Source::Original(body) => body.is_end_stream(),
-            Source::Boxed(body) => body.is_end_stream(),
-        }
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        match &self.source {
-            Source::Original(body) => body.size_hint(),
-            Source::Boxed(body) => body.size_hint(),
-        }
     }
 }
 

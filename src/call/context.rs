@@ -75,17 +75,22 @@ impl Reached {
 
     #[inline]
     pub(crate) fn announce(self) {
-        REACHED.set(REACHED.get() | self.0);
+        REACHED.replace(REACHED.get() | self.0);
     }
 
+    /// Starts listening to one poll. The result is for [`since`](Self::since).
     #[inline(always)]
-    pub(crate) fn by<T>(poll: impl FnOnce() -> T) -> (T, Self) {
-        let earlier = REACHED.replace(0);
-        let polled = poll();
+    pub(crate) fn listen() -> Self {
+        Self(REACHED.replace(0))
+    }
+
+    /// What has been announced since [`listen`](Self::listen) returned `earlier`.
+    #[inline(always)]
+    pub(crate) fn since(Self(earlier): Self) -> Self {
         let reached = REACHED.get();
         // Only the nearest call above knows that the deadline was its own.
-        REACHED.set(earlier | reached & !Self::DEADLINE.0);
-        (polled, Self(reached))
+        REACHED.replace(earlier | reached & !Self::DEADLINE.0);
+        Self(reached)
     }
 
     #[inline]

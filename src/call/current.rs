@@ -8,14 +8,17 @@ use super::state::Call;
 
 const NO_CALL: &str = "a layer runs only inside its call";
 
+/// The allocation outlives its call, and is empty while it waits for another.
+type Slot = Box<Option<Call>>;
+
 thread_local! {
     /// It is empty between polls, so it needs no destructor, and access is then a plain load.
-    static CURRENT: Cell<ManuallyDrop<Option<Box<Call>>>> = const { Cell::new(ManuallyDrop::new(None)) };
-    static UNUSED: Pool<Box<Call>> = const { Pool::new() };
+    static CURRENT: Cell<ManuallyDrop<Option<Slot>>> = const { Cell::new(ManuallyDrop::new(None)) };
+    static UNUSED: Pool<Slot> = const { Pool::new() };
 }
 
 #[inline(always)]
-fn replace(call: Option<Box<Call>>) -> Option<Box<Call>> {
+fn replace(call: Option<Slot>) -> Option<Slot> {
     ManuallyDrop::into_inner(CURRENT.replace(ManuallyDrop::new(call)))
 }
 
@@ -25,45 +28,43 @@ fn replace(call: Option<Box<Call>>) -> Option<Box<Call>> {
 #[inline(always)]
 pub(super) fn try_with<T>(action: impl FnOnce(Option<&mut Call>) -> T) -> T {
     let mut call = replace(None);
-    let result = action(call.as_deref_mut());
-    CURRENT.set(ManuallyDrop::new(call));
+    let result = action(call.as_deref_mut().and_then(Option::as_mut));
+    _ = CURRENT.replace(ManuallyDrop::new(call));
     result
 }
 
 /// Like [`try_with`], for code that runs only inside [`OwnedCall::enter`].
 #[inline(always)]
 pub(crate) fn with<T>(action: impl FnOnce(&mut Call) -> T) -> T {
-    try_with(|call| action(call.expect(NO_CALL)))
+    try_with(
+        #[inline(always)]
+        |call| action(call.expect(NO_CALL)),
+    )
 }
 
 /// A call, as the future that started it holds it between polls.
-pub(crate) struct OwnedCall(Option<Box<Call>>);
+pub(crate) struct OwnedCall(Option<Slot>);
 
 impl OwnedCall {
     #[inline(always)]
-    pub(crate) fn new(call: Call) -> Self {
-        Self(Some(match Pool::take(&UNUSED) {
-            Some(mut place) => {
-                *place = call;
-                place
-            }
-            None => Box::new(call),
-        }))
+    pub(crate) fn new(make: impl FnOnce() -> Call) -> Self {
+        let mut slot = Pool::take(&UNUSED).unwrap_or_default();
+        slot.get_or_insert_with(make);
+        Self(Some(slot))
     }
 
     #[inline(always)]
     pub(crate) fn get(&mut self) -> &mut Call {
-        self.0.as_mut().expect(NO_CALL)
+        (self.0.as_deref_mut().and_then(Option::as_mut)).expect(NO_CALL)
     }
 
-    /// Makes this the current call while `code` runs.
+    /// Makes this the current call until the guard is dropped.
     #[inline(always)]
-    pub(crate) fn enter<T>(&mut self, code: impl FnOnce() -> T) -> T {
-        let _entered = Entered {
+    pub(crate) fn enter(&mut self) -> impl Sized {
+        Entered {
             outer: replace(self.0.take()),
             owner: &mut self.0,
-        };
-        code()
+        }
     }
 }
 
@@ -71,15 +72,15 @@ impl Drop for OwnedCall {
     #[inline]
     fn drop(&mut self) {
         if let Some(mut call) = self.0.take() {
-            call.release();
+            *call = None;
             Pool::put(&UNUSED, call);
         }
     }
 }
 
 struct Entered<'a> {
-    outer: Option<Box<Call>>,
-    owner: &'a mut Option<Box<Call>>,
+    outer: Option<Slot>,
+    owner: &'a mut Option<Slot>,
 }
 
 impl Drop for Entered<'_> {

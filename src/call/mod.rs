@@ -5,7 +5,6 @@
 //! somebody else's layer there is a new one, which inherits the deadline and the key.
 
 mod context;
-mod copy;
 mod current;
 mod finish;
 mod info;
@@ -14,12 +13,13 @@ mod outcome;
 mod packed;
 mod pool;
 mod repeat;
+mod request;
 mod settings;
 mod state;
 mod wait;
 
 pub(crate) use context::{Context, FailureScope, Reached, WaitKind};
-pub(crate) use copy::RequestCopy;
+pub(crate) use request::{Outgoing, RequestCopy};
 pub(crate) use current::{OwnedCall, with};
 pub use info::CallInfo;
 pub(crate) use limits::{AttemptClock, Limit, Limits};

@@ -208,15 +208,6 @@ impl Call {
         }
     }
 
-    /// Lets go of the request and the layer, so that the allocation can wait for another call.
-    #[inline]
-    pub(super) fn release(&mut self) {
-        self.dependency.clear();
-        (self.key, self.not_before) = (None, None);
-        (self.observer, self.reports_attempts, self.classifier) = Default::default();
-        (self.upload, self.body_state) = (None, None);
-    }
-
     #[inline]
     pub(crate) fn honour_key(&mut self, header: &HeaderName, key: Key) {
         (self.key, self.key_header) = (Some(key), Some(header.clone()));

@@ -22,6 +22,8 @@ pub enum ErrorKind {
     RateLimited,
     /// The concurrency limit has no room in the time allowed.
     Overloaded,
+    /// A layer of your own [refused](crate::Error::refused) the request.
+    Refused,
 }
 
 impl ErrorKind {
@@ -36,6 +38,7 @@ impl ErrorKind {
             Self::CircuitOpen => "circuit_open",
             Self::RateLimited => "rate_limited",
             Self::Overloaded => "overloaded",
+            Self::Refused => "refused",
         }
     }
 }
@@ -94,6 +97,8 @@ pub(crate) enum Fault {
     CircuitOpen,
     RateLimited(&'static str),
     Overloaded(&'static str),
+    /// By a user's layer.
+    Refused,
 }
 
 impl Fault {
@@ -118,6 +123,7 @@ impl Fault {
             Self::CircuitOpen => ErrorKind::CircuitOpen,
             Self::RateLimited(_) => ErrorKind::RateLimited,
             Self::Overloaded(_) => ErrorKind::Overloaded,
+            Self::Refused => ErrorKind::Refused,
         }
     }
 
@@ -143,6 +149,7 @@ impl Fault {
                 | Self::CircuitOpen
                 | Self::RateLimited(_)
                 | Self::Overloaded(_)
+                | Self::Refused
         )
     }
 
@@ -185,6 +192,7 @@ impl Fault {
             },
             Self::Expired => "timed out at the call's deadline, before the request was sent",
             Self::CircuitOpen => "the circuit is open",
+            Self::Refused => "a layer refused the request",
             Self::Invalid(why)
             | Self::Abandoned(why)
             | Self::RateLimited(why)

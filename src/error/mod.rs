@@ -73,6 +73,11 @@ impl Error {
         self
     }
 
+    pub(crate) fn with_source_of(mut self, other: Self) -> Self {
+        self.0.source = other.0.source;
+        self
+    }
+
     pub(crate) fn with_retry_after(mut self, wait: Option<Duration>) -> Self {
         self.0.retry_after = wait;
         self
@@ -111,6 +116,22 @@ impl Error {
 
     pub(crate) fn into_source(self) -> Option<BoxError> {
         self.0.source
+    }
+
+    /// The error with which a layer of your own turns a request away without sending it.
+    ///
+    /// The layers above count no attempt, do not retry, and hold nothing against the upstream. Never
+    /// use it once the request has been passed on, since a failover could then repeat a write.
+    ///
+    /// ```
+    /// use tower_steady::{Error, ErrorKind};
+    ///
+    /// let error = Error::refused("the month's budget is spent");
+    /// assert_eq!((error.kind(), error.attempts()), (ErrorKind::Refused, 0));
+    /// assert!(!error.may_have_been_processed());
+    /// ```
+    pub fn refused(reason: impl Into<BoxError>) -> Self {
+        Self::new(Fault::Refused).with_source(reason.into())
     }
 
     /// Finds this crate's error in `error` or among its sources.

@@ -11,7 +11,7 @@ use super::failover::Failover;
 use crate::body::{Body, ResponseBody};
 use crate::classify::{Health, Verdict};
 use crate::error::{BoxError, ErrorKind};
-use crate::call::{self, Call, CallResult, FinalCheck, Outcome, RequestCopy, cause_of, report_of};
+use crate::call::{Outgoing, self, Call, CallResult, FinalCheck, Outcome, RequestCopy, cause_of, report_of};
 use crate::service::Attempt;
 use crate::report::StopReason;
 use crate::telemetry::{Cause, EventKind};
@@ -106,10 +106,9 @@ impl Alternatives {
             {
                 break;
             }
-            let Some(request) = call::with(|call| copy.request(call)) else {
+            let Some(Outgoing { head, body }) = call::with(|call| copy.request(call)) else {
                 break;
             };
-            let (head, body) = request.into_parts();
             let Some(body) = body.into_any() else { break };
             let Some(request) = alternative.adapt(head, body, deadline).await else {
                 continue;

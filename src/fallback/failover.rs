@@ -15,6 +15,7 @@ use super::credentials::{harmless_headers, without_secret_parameters};
 use super::any_service::AnyService;
 use crate::body::{Body, DEFAULT_REPLAY_CAP, Replay, ReplayBody};
 use crate::check::{self, Checked, setting};
+use crate::call::Outgoing;
 use crate::clock;
 use crate::error::BoxError;
 use crate::policy::Deadline;
@@ -132,10 +133,10 @@ impl Failover {
         mut head: Parts,
         body: Replay<Body>,
         deadline: Option<Instant>,
-    ) -> Option<Request<Replay<Body>>> {
+    ) -> Option<Outgoing<Body>> {
         self.address(&mut head, deadline)?;
         let body = self.body(&mut head, body, deadline).await?;
-        Some(Request::from_parts(head, body))
+        Some(Outgoing { head, body })
     }
 
     fn address(&self, head: &mut Parts, deadline: Option<Instant>) -> Option<()> {

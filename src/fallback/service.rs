@@ -5,13 +5,11 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use futures_util::future::BoxFuture;
-use http::Request;
 use pin_project::pin_project;
 use tower_service::Service;
 
 use super::alternatives::{Alternatives, is_unavailable};
-use crate::body::Replay;
-use crate::call::{self, Call, CallResult, Outcome, RequestCopy, Watch};
+use crate::call::{Outgoing, self, Call, CallResult, Outcome, RequestCopy, Watch};
 use crate::error::BoxError;
 use crate::service::{Next, always_ready};
 
@@ -22,7 +20,7 @@ pub(crate) struct FallbackService<P, S> {
     pub(crate) inner: S,
 }
 
-impl<P, S, B> Service<Request<Replay<B>>> for FallbackService<P, S>
+impl<P, S, B> Service<Outgoing<B>> for FallbackService<P, S>
 where
     P: Deref<Target = Alternatives> + Clone,
     S: Next<B>,
@@ -32,7 +30,7 @@ where
     type Future = FallbackFuture<P, B, S::Future, S::Body>;
 
     #[inline(always)]
-    fn call(&mut self, request: Request<Replay<B>>) -> Self::Future {
+    fn call(&mut self, request: Outgoing<B>) -> Self::Future {
         let reserve = (self.alternatives.clone())
             .map(|alternatives| call::with(|call| Reserve::new(alternatives, call, &request)));
         FallbackFuture::Primary(self.inner.call(request), reserve)
@@ -55,7 +53,7 @@ pub(crate) struct Reserve<P, B> {
 
 impl<P: Deref<Target = Alternatives>, B: Send + 'static> Reserve<P, B> {
     #[inline(never)]
-    fn new(alternatives: P, call: &mut Call, request: &Request<Replay<B>>) -> Box<Self> {
+    fn new(alternatives: P, call: &mut Call, request: &Outgoing<B>) -> Box<Self> {
         let mut copy = None;
         if !alternatives.services.is_empty() {
             // A key does not make a write safe to send elsewhere.

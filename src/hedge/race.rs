@@ -48,7 +48,7 @@ where
             timer: Some(Box::pin(sleep_until(clock::after(call.now, delay)))),
             hedge: None,
             attempts_before_hedge: hedge_call.attempts.count,
-            hedge_call: OwnedCall::new(hedge_call),
+            hedge_call: OwnedCall::new(|| hedge_call),
             early: None,
             late: None,
         }
@@ -129,7 +129,9 @@ where
         let Some(hedge) = &mut self.hedge else {
             return Poll::Pending;
         };
-        let result = ready!(self.hedge_call.enter(|| hedge.as_mut().poll(cx)));
+        let entered = self.hedge_call.enter();
+        let result = ready!(hedge.as_mut().poll(cx));
+        drop(entered);
         self.hedge = None;
         Poll::Ready(Outcome::new(self.hedge_call.get(), result))
     }
@@ -142,7 +144,8 @@ where
             && (budget.of(call.dependency.id(), call.now)).withdraw(1.0, call.now);
         let request = affordable.then(|| self.copy.request(call))??;
         call.emit(EventKind::Hedged { after: self.delay });
-        Some(Box::pin(self.hedge_call.enter(|| self.service.call(request))))
+        let _entered = self.hedge_call.enter();
+        Some(Box::pin(self.service.call(request)))
     }
 }
 

@@ -6,16 +6,14 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use http::Request;
 use pin_project::pin_project;
 use tokio::time::Instant;
 use tower_service::Service;
 
 use super::latency::Latency;
 use super::race::Race;
-use crate::body::Replay;
 use crate::budget::Accounts;
-use crate::call::{self, Call, CallResult, RequestCopy};
+use crate::call::{Outgoing, self, Call, CallResult, RequestCopy};
 use crate::classify::Health;
 use crate::error::BoxError;
 use crate::service::{Next, always_ready};
@@ -40,7 +38,7 @@ pub(crate) struct HedgeService<P, S> {
     pub(crate) inner: S,
 }
 
-impl<P, S, B> Service<Request<Replay<B>>> for HedgeService<P, S>
+impl<P, S, B> Service<Outgoing<B>> for HedgeService<P, S>
 where
     P: Deref<Target = Hedger> + Clone,
     S: Next<B>,
@@ -49,7 +47,7 @@ where
     type Future = HedgeFuture<P, S, B, S::Future, S::Body>;
 
     #[inline(always)]
-    fn call(&mut self, request: Request<Replay<B>>) -> Self::Future {
+    fn call(&mut self, request: Outgoing<B>) -> Self::Future {
         let hedged = (self.hedger.as_ref())
             .and_then(|hedger| call::with(|call| Hedged::new(hedger, call, &self.inner, &request)));
         HedgeFuture {
@@ -86,7 +84,7 @@ where
         hedger: &P,
         call: &mut Call,
         service: &S,
-        request: &Request<Replay<B>>,
+        request: &Outgoing<B>,
     ) -> Option<Box<Self>> {
         if !call.repeatable && !call.asked.keyed {
             return None;

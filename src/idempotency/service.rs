@@ -2,13 +2,11 @@ use std::ops::Deref;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use http::Request;
 use pin_project::pin_project;
 use tower_service::Service;
 
 use super::layer::IdempotencyKeyLayer;
-use crate::body::Replay;
-use crate::call::{self, CallResult};
+use crate::call::{Outgoing, self, CallResult};
 use crate::error::Fault;
 use crate::service::{Next, always_ready};
 
@@ -19,7 +17,7 @@ pub(crate) struct KeyService<P, S> {
     pub(crate) inner: S,
 }
 
-impl<P, S, B> Service<Request<Replay<B>>> for KeyService<P, S>
+impl<P, S, B> Service<Outgoing<B>> for KeyService<P, S>
 where
     P: Deref<Target = IdempotencyKeyLayer>,
     S: Next<B>,
@@ -28,14 +26,13 @@ where
     type Future = KeyFuture<S::Future>;
 
     #[inline(always)]
-    fn call(&mut self, request: Request<Replay<B>>) -> Self::Future {
-        let (mut head, body) = request.into_parts();
+    fn call(&mut self, mut request: Outgoing<B>) -> Self::Future {
         if let Some(keys) = &self.keys
-            && let Err(fault) = call::with(|call| keys.prepare(call, &mut head))
+            && let Err(fault) = call::with(|call| keys.prepare(call, &mut request.head))
         {
             return KeyFuture::Refused(fault);
         }
-        KeyFuture::Sent(self.inner.call(Request::from_parts(head, body)))
+        KeyFuture::Sent(self.inner.call(request))
     }
 }
 

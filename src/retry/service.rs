@@ -5,16 +5,14 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use futures_util::future::BoxFuture;
-use http::Request;
 use pin_project::pin_project;
 use tokio::time::{Instant, sleep_until};
 use tower_service::Service;
 
 use super::plan::Plan;
 use super::policy::{Policy, give_up};
-use crate::body::Replay;
 use crate::budget::CallBudget;
-use crate::call::{self, Call, CallResult, Outcome, RequestCopy};
+use crate::call::{Outgoing, self, Call, CallResult, Outcome, RequestCopy};
 use crate::error::{BoxError, Fault};
 use crate::grpc;
 use crate::report::StopReason;
@@ -27,7 +25,7 @@ pub(crate) struct RetryService<P, S> {
     pub(crate) inner: S,
 }
 
-impl<P, S, B> Service<Request<Replay<B>>> for RetryService<P, S>
+impl<P, S, B> Service<Outgoing<B>> for RetryService<P, S>
 where
     P: Deref<Target = Policy> + Clone,
     S: Next<B>,
@@ -37,7 +35,7 @@ where
     type Future = RetryFuture<P, S, B, S::Future, S::Body>;
 
     #[inline(always)]
-    fn call(&mut self, request: Request<Replay<B>>) -> Self::Future {
+    fn call(&mut self, request: Outgoing<B>) -> Self::Future {
         let (copy, budget) = call::with(|call| {
             call.context.retried = true;
             call.reports_attempts = Some(call.observer.hook().cloned());
@@ -177,7 +175,7 @@ where
             let mut request = self.copy.as_ref()?.request(call)?;
             if call.asked.grpc && failed.plan.retries > 0 {
                 let earlier = failed.plan.retries.into();
-                request.headers_mut().insert(&grpc::PREVIOUS_ATTEMPTS, earlier);
+                request.head.headers.insert(&grpc::PREVIOUS_ATTEMPTS, earlier);
             }
             Some(request)
         });

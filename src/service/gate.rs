@@ -6,15 +6,13 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use futures_util::future::BoxFuture;
-use http::Request;
 use http::request::Parts;
 use pin_project::pin_project;
 use tokio::time::Instant;
 use tower_service::Service;
 
 use super::inner::{Next, always_ready};
-use crate::body::Replay;
-use crate::call::{self, Attempts, Call, CallResult, FinalCheck, Reached};
+use crate::call::{Outgoing, self, Attempts, Call, CallResult, FinalCheck, Reached};
 use crate::error::{BoxError, Error};
 
 /// A wait for admission. `None` lets the attempt through with no permit.
@@ -70,7 +68,7 @@ pub(crate) fn is_held() -> bool {
 fn hold<F: Future>(attempt: Option<Pin<&mut F>>, cx: &mut Context<'_>) {
     let was_held = HELD.replace(true);
     _ = attempt.map(|attempt| attempt.poll(cx));
-    HELD.set(was_held);
+    HELD.replace(was_held);
 }
 
 /// A service behind a gate, to which `P` points. Without one it only passes requests on.
@@ -87,7 +85,7 @@ impl<P, S> Gated<P, S> {
     }
 }
 
-impl<P, G, S, B> Service<Request<Replay<B>>> for Gated<P, S>
+impl<P, G, S, B> Service<Outgoing<B>> for Gated<P, S>
 where
     P: Deref<Target = G> + Clone,
     G: Gate,
@@ -97,20 +95,18 @@ where
     type Future = GateFuture<P, G, S, B, S::Future>;
 
     #[inline(always)]
-    fn call(&mut self, request: Request<Replay<B>>) -> Self::Future {
-        let (head, body) = request.into_parts();
+    fn call(&mut self, request: Outgoing<B>) -> Self::Future {
         let (mut admitted, mut waiting, mut attempts) = (None, None, Attempts::default());
         if let Some(gate) = &self.gate {
             let admission = call::with(|call| {
                 attempts = call.attempts;
-                gate.try_admit(call, &head)
+                gate.try_admit(call, &request.head)
             });
             match admission {
                 Ok(permit) => admitted = permit.map(|permit| (gate.clone(), permit)),
                 Err(claim) => waiting = Some(Waiting::new(gate.clone(), claim)),
             }
         }
-        let request = Request::from_parts(head, body);
         GateFuture {
             attempt: match &mut waiting {
                 None => Some(self.inner.call(request)),
@@ -150,7 +146,7 @@ struct Waiting<P, G: Gate, S, B> {
     gate: P,
     claim: G::Claim,
     admission: Option<Admission<G::Permit>>,
-    unsent: Option<(S, Request<Replay<B>>)>,
+    unsent: Option<(S, Outgoing<B>)>,
 }
 
 impl<P, G: Gate, S, B> Waiting<P, G, S, B> {
@@ -226,7 +222,9 @@ where
             }
             let this = self.as_mut().project();
             let attempt = this.attempt.as_pin_mut().expect("the attempt was admitted");
-            let (mut polled, reached) = Reached::by(|| attempt.poll(cx));
+            let earlier = Reached::listen();
+            let mut polled = attempt.poll(cx);
+            let reached = Reached::since(earlier);
             let Some((gate, permit)) = this.admitted else {
                 return polled;
             };

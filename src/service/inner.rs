@@ -3,7 +3,8 @@
 use http::{Request, Response};
 use tower_service::Service;
 
-use crate::body::{Replay, ResponseBody};
+use crate::body::ResponseBody;
+use crate::call::Outgoing;
 use crate::error::{BoxError, Error};
 
 /// A user's service that the layers can wrap. It need not be `'static`.
@@ -26,14 +27,14 @@ where
 
 /// One of this crate's services inside a call. They are always ready.
 pub(crate) trait Next<B>:
-    Service<Request<Replay<B>>, Response = Response<ResponseBody<Self::Body>>, Error = Error> + Clone
+    Service<Outgoing<B>, Response = Response<ResponseBody<Self::Body>>, Error = Error> + Clone
 {
     type Body: http_body::Body<Error: Into<BoxError>> + Send + 'static;
 }
 
 impl<S, B, R> Next<B> for S
 where
-    S: Service<Request<Replay<B>>, Response = Response<ResponseBody<R>>, Error = Error> + Clone,
+    S: Service<Outgoing<B>, Response = Response<ResponseBody<R>>, Error = Error> + Clone,
     R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
 {
     type Body = R;

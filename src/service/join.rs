@@ -43,7 +43,7 @@ impl Offer {
     /// Whether the service whose readiness `poll_ready` polls has accepted.
     #[inline(always)]
     pub(super) fn make<T>(offer: Option<Self>, poll_ready: impl FnOnce() -> T) -> (T, bool) {
-        OFFER.set(offer);
+        OFFER.replace(offer);
         let _withdraw = Withdraw;
         (poll_ready(), ACCEPTED.take())
     }
@@ -55,7 +55,7 @@ impl Offer {
             let both_gates = (from, position) == (Position::Gate, Position::Gate);
             to == TypeId::of::<S>() && (from < position || both_gates)
         });
-        ACCEPTED.set(accepted);
+        ACCEPTED.replace(accepted);
         accepted
     }
 }
@@ -65,6 +65,6 @@ struct Withdraw;
 impl Drop for Withdraw {
     #[inline(always)]
     fn drop(&mut self) {
-        OFFER.set(None);
+        OFFER.replace(None);
     }
 }

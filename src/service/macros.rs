@@ -46,12 +46,12 @@ macro_rules! middleware {
             pub(crate) fn serve<B: Send + 'static, S: $crate::service::Inner<B>>(
                 &self,
                 service: $crate::dependency::ServiceId,
-                request: http::Request<$crate::Replay<B>>,
+                request: $crate::call::Outgoing<B>,
                 inner: S,
             ) -> impl Future<Output = $crate::call::CallResult<S::Body>> + Send {
-                $crate::service::NewCall::new(self.shared(), service, request)
-                    .inherit()
-                    .send(&mut self.compose($crate::service::Attempt::new(inner)))
+                let call = $crate::service::begin(self.shared(), service, &request.head);
+                let mut composed = self.compose($crate::service::Attempt::new(inner));
+                $crate::service::send(call, request, &mut composed)
             }
         }
 
@@ -80,7 +80,7 @@ macro_rules! middleware {
 
             #[inline(always)]
             fn call(&mut self, request: http::Request<B>) -> Self::Future {
-                ResponseFuture(self.0.call(request.map($into_replay)))
+                ResponseFuture(self.0.call($crate::call::Outgoing::new(request, $into_replay)))
             }
         }
 
@@ -91,7 +91,7 @@ macro_rules! middleware {
         #[pin_project::pin_project]
         #[must_use = "futures do nothing unless polled"]
         pub struct ResponseFuture<S, B, F, R>(
-            #[pin] $crate::service::ScopeFuture<$composed, B, $future>,
+            #[pin] $crate::service::ScopeFuture<$future, R>,
         );
 
         impl<S, B, F, R> Future for ResponseFuture<S, B, F, R>

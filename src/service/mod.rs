@@ -20,4 +20,4 @@ pub use inner::CloneService;
 pub(crate) use inner::{Inner, Next, always_ready};
 pub(crate) use join::Position;
 pub(crate) use macros::{accessors, middleware};
-pub(crate) use scope::{NewCall, Scope, ScopeFuture};
+pub(crate) use scope::{Scope, ScopeFuture, begin, send};

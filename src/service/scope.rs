@@ -4,15 +4,14 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use http::Request;
+use futures_util::future::BoxFuture;
 use http::request::Parts;
 use pin_project::pin_project;
 
 use super::attempt::WatchedParts;
 use super::inner::Next;
 use super::join::{Offer, Position};
-use crate::body::Replay;
-use crate::call::{self, Call, CallResult, OwnedCall, Shared, Watch};
+use crate::call::{Outgoing, self, Call, CallResult, OwnedCall, Shared, Watch};
 use crate::dependency::ServiceId;
 use crate::telemetry::Observer;
 
@@ -48,25 +47,51 @@ impl<S> Scope<S> {
     }
 
     #[inline(always)]
-    pub(crate) fn call<B>(&mut self, request: Request<Replay<B>>) -> ScopeFuture<S, B, S::Future>
+    pub(crate) fn call<B>(&mut self, request: Outgoing<B>) -> ScopeFuture<S::Future, S::Body>
     where
-        S: Next<B>,
+        S: Next<B, Future: Send> + Send + 'static,
+        B: Send + 'static,
     {
         if !std::mem::take(&mut self.joined) {
-            return ScopeFuture::Unstarted(Some((self.clone(), request)));
+            return ScopeFuture::Outermost(self.start(request));
         }
         let has_hook = self.shared.is_some() || call::with(|call| call.observer.hook().is_some());
-        let mut observer = has_hook.then(|| self.own_observer());
-        swap_observer(&mut observer);
-        let future = self.inner.call(request);
-        swap_observer(&mut observer);
-        ScopeFuture::Joined { future, observer }
+        if has_hook {
+            return self.call_with_own_observer(request);
+        }
+        ScopeFuture::Joined(self.inner.call(request), None)
+    }
+
+    /// Only the outermost layer has to wait for the first poll, and only its future is boxed.
+    #[inline(never)]
+    fn start<B>(&self, request: Outgoing<B>) -> BoxFuture<'static, CallResult<S::Body>>
+    where
+        S: Next<B, Future: Send> + Send + 'static,
+        B: Send + 'static,
+    {
+        let place = Box::new_uninit();
+        let mut this = self.clone();
+        let future = async move {
+            let call = begin(this.shared.as_deref(), this.service, &request.head);
+            send(call, request, &mut this.inner).await
+        };
+        Box::into_pin(Box::write(place, future) as Box<_>)
     }
 
     #[cold]
-    fn own_observer(&self) -> Box<Observer> {
+    fn call_with_own_observer<B>(
+        &mut self,
+        request: Outgoing<B>,
+    ) -> ScopeFuture<S::Future, S::Body>
+    where
+        S: Next<B>,
+    {
         let own = self.shared.as_ref().map(|shared| shared.observer.clone());
-        Box::new(own.unwrap_or_default())
+        let mut observer = Some(Box::new(own.unwrap_or_default()));
+        swap_observer(&mut observer);
+        let future = self.inner.call(request);
+        swap_observer(&mut observer);
+        ScopeFuture::Joined(future, observer)
     }
 }
 
@@ -79,47 +104,19 @@ fn swap_observer(observer: &mut Option<Box<Observer>>) {
 }
 
 #[pin_project(project = ScopeProjection)]
-pub(crate) enum ScopeFuture<S, B, F> {
-    Unstarted(Option<(Scope<S>, Request<Replay<B>>)>),
-    Started(#[pin] CallFuture<F>),
-    Joined {
-        #[pin]
-        future: F,
-        observer: Option<Box<Observer>>,
-    },
+pub(crate) enum ScopeFuture<F, R> {
+    Outermost(BoxFuture<'static, CallResult<R>>),
+    Joined(#[pin] F, Option<Box<Observer>>),
 }
 
-impl<S, B, F> ScopeFuture<S, B, F>
-where
-    S: Next<B, Future = F>,
-{
-    #[inline(never)]
-    fn start(mut self: Pin<&mut Self>) {
-        if let ScopeProjection::Unstarted(unstarted) = self.as_mut().project()
-            && let Some((mut scope, request)) = unstarted.take()
-        {
-            let call = NewCall::new(scope.shared.as_deref(), scope.service, request);
-            self.set(Self::Started(call.inherit().send(&mut scope.inner)));
-        }
-    }
-}
-
-impl<S, B, F> Future for ScopeFuture<S, B, F>
-where
-    S: Next<B, Future = F>,
-    F: Future<Output = CallResult<S::Body>>,
-{
+impl<F: Future<Output = CallResult<R>>, R> Future for ScopeFuture<F, R> {
     type Output = F::Output;
 
     #[inline(always)]
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
-        if let Self::Unstarted(_) = *self {
-            self.as_mut().start();
-        }
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let (future, observer) = match self.project() {
-            ScopeProjection::Unstarted(_) => panic!("polled after a panic"),
-            ScopeProjection::Started(started) => return started.poll(cx),
-            ScopeProjection::Joined { future, observer } => (future, observer),
+            ScopeProjection::Outermost(future) => return future.as_mut().poll(cx),
+            ScopeProjection::Joined(future, observer) => (future, observer),
         };
         swap_observer(observer);
         let mut polled = future.poll(cx);
@@ -131,44 +128,32 @@ where
     }
 }
 
-/// A call whose request no layer has seen yet.
-pub(crate) struct NewCall<B> {
-    pub(crate) call: OwnedCall,
-    pub(crate) head: Parts,
-    body: Replay<B>,
+/// Starts a call for a request. It inherits from the current call, if there is one.
+#[inline(always)]
+pub(crate) fn begin(shared: Option<&Shared>, service: ServiceId, head: &Parts) -> OwnedCall {
+    let mut call = OwnedCall::new(|| Call::new(shared, service, head));
+    call.get().inherit(head);
+    call
 }
 
-impl<B> NewCall<B> {
-    #[inline(always)]
-    pub(crate) fn new(
-        shared: Option<&Shared>,
-        service: ServiceId,
-        request: Request<Replay<B>>,
-    ) -> Self {
-        let (head, body) = request.into_parts();
-        let call = OwnedCall::new(Call::new(shared, service, &head));
-        Self { call, head, body }
+/// Hands the request to `service` inside its call.
+#[inline(always)]
+pub(crate) fn send<B, S: Next<B>>(
+    mut call: OwnedCall,
+    mut request: Outgoing<B>,
+    service: &mut S,
+) -> CallFuture<S::Future> {
+    let watched_above = WatchedParts::take_from(&mut request.head).map(Box::new);
+    if watched_above.is_some() {
+        call.get().watch = Watch::Everything;
     }
-
-    /// Makes it part of the current call, if there is one.
-    #[inline(always)]
-    pub(crate) fn inherit(mut self) -> Self {
-        self.call.get().inherit(&self.head);
-        self
-    }
-
-    #[inline(always)]
-    pub(crate) fn send<S: Next<B>>(self, service: &mut S) -> CallFuture<S::Future> {
-        let (mut call, mut head) = (self.call, self.head);
-        let watched_above = WatchedParts::take_from(&mut head).map(Box::new);
-        if watched_above.is_some() {
-            call.get().watch = Watch::Everything;
-        }
-        CallFuture {
-            future: call.enter(|| service.call(Request::from_parts(head, self.body))),
-            call,
-            _watched_above: watched_above,
-        }
+    let entered = call.enter();
+    let future = service.call(request);
+    drop(entered);
+    CallFuture {
+        future,
+        call,
+        _watched_above: watched_above,
     }
 }
 
@@ -193,7 +178,9 @@ impl<F: Future<Output = CallResult<R>>, R> Future for CallFuture<F> {
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        let mut polled = this.call.enter(|| this.future.poll(cx));
+        let entered = this.call.enter();
+        let mut polled = this.future.poll(cx);
+        drop(entered);
         let call = this.call.get();
         call.enforces.announce();
         if let Poll::Ready(result) = &mut polled {

@@ -11,15 +11,15 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::layer::ResilienceLayer;
-use crate::body::{Replay, ReplayBody, ResponseBody};
-use crate::call::CallResult;
+use crate::body::{ReplayBody, ResponseBody};
+use crate::call::{Outgoing, CallResult};
 use crate::dependency::ServiceId;
 use crate::error::{BoxError, Error};
 use crate::fallback::FallbackService;
 use crate::hedge::HedgeService;
 use crate::idempotency::KeyService;
 use crate::retry::RetryService;
-use crate::service::{Attempt, CloneService, Gated, Inner, NewCall, accessors};
+use crate::service::{Attempt, CloneService, Gated, Inner, accessors, begin, send};
 use crate::timeout::TimeoutService;
 
 impl ResilienceLayer {
@@ -31,14 +31,14 @@ impl ResilienceLayer {
     pub(crate) fn serve<B: Send + 'static, S: Inner<B>>(
         &self,
         service: ServiceId,
-        request: Request<Replay<B>>,
+        request: Outgoing<B>,
         inner: S,
     ) -> impl Future<Output = CallResult<S::Body>> + Send {
-        let mut new = NewCall::new(Some(&self.shared), service, request).inherit();
-        let call = new.call.get();
+        let mut owned = begin(Some(&self.shared), service, &request.head);
+        let call = owned.get();
         let layer = match (self.overrides.iter()).rfind(|(key, _)| key.matches(&call.dependency)) {
             Some((_, layer)) => {
-                call.judge_by(&layer.shared, &new.head);
+                call.judge_by(&layer.shared, &request.head);
                 layer
             }
             None => self,
@@ -60,7 +60,7 @@ impl ResilienceLayer {
         let keys = layer.keys.as_ref();
         let inner = KeyService { keys, inner };
         let timeout = &layer.timeout;
-        new.send(&mut TimeoutService { timeout, inner })
+        send(owned, request, &mut TimeoutService { timeout, inner })
     }
 }
 
@@ -111,7 +111,7 @@ where
     fn call(&mut self, request: Request<B>) -> ResponseFuture<R> {
         // Allocating first lets the compiler build the future in place, not copy it there.
         let place = Box::new_uninit();
-        let (request, this) = (request.map(B::into_replay), self.clone());
+        let (request, this) = (Outgoing::new(request, B::into_replay), self.clone());
         let future = async move { this.layer.serve(this.service, request, this.inner).await };
         ResponseFuture(Box::into_pin(Box::write(place, future) as Box<_>))
     }

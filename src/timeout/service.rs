@@ -3,12 +3,10 @@
 use std::borrow::Borrow;
 use std::time::Duration;
 
-use http::Request;
 use tower_service::Service;
 
 use super::layer::TimeoutLayer;
-use crate::body::Replay;
-use crate::call::{self, Call, Limit, Limits, Reached};
+use crate::call::{Outgoing, self, Call, Limit, Limits, Reached};
 use crate::clock;
 use crate::policy::RequestPolicy;
 use crate::service::{Next, always_ready};
@@ -19,19 +17,19 @@ pub(crate) struct TimeoutService<P, S> {
     pub(crate) inner: S,
 }
 
-impl<P: Borrow<TimeoutLayer>, S: Next<B>, B> Service<Request<Replay<B>>> for TimeoutService<P, S> {
+impl<P: Borrow<TimeoutLayer>, S: Next<B>, B> Service<Outgoing<B>> for TimeoutService<P, S> {
     always_ready!(S::Body);
     type Future = S::Future;
 
     #[inline(always)]
-    fn call(&mut self, request: Request<Replay<B>>) -> S::Future {
+    fn call(&mut self, request: Outgoing<B>) -> S::Future {
         let timeout = self.timeout.borrow();
         call::with(|call| match timeout.limits == Limits::NONE {
             // It sits above the retries, where no attempt can be timed.
             true => timeout.prepare(call, None),
             false => {
                 call.enforces.add(Reached::LIMITS);
-                timeout.prepare(call, request.extensions().get());
+                timeout.prepare(call, request.head.extensions.get());
             }
         });
         self.inner.call(request)

@@ -13,11 +13,11 @@ use tower_service::Service;
 use super::answer;
 use super::blame::Blame;
 use super::layer::{InboundLayer, Settings};
-use crate::body::{Replay, ReplayBody, ResponseBody, Upload};
+use crate::body::{ReplayBody, ResponseBody, Upload};
 use crate::dependency::ServiceId;
 use crate::error::BoxError;
-use crate::call::{Call, Limits, Watch};
-use crate::service::{Attempt, CloneService, Gated, Inner, NewCall};
+use crate::call::{Outgoing, Call, Limits, OwnedCall, Watch};
+use crate::service::{Attempt, CloneService, Gated, Inner, send};
 use crate::policy::Deadline;
 use crate::clock;
 
@@ -62,7 +62,8 @@ where
         let (head, body) = request.into_parts();
         // Watched once here to see who is to blame, and once more by the attempt for its timer.
         let (body, upload) = body.into_replay().send();
-        let request = Request::from_parts(head, body.into_replay());
+        let body = body.into_replay();
+        let request = Outgoing { head, body };
         Box::pin(async move { Ok(serve(&layer.0, request, upload, inner).await) })
     }
 }
@@ -77,16 +78,17 @@ impl<S> fmt::Debug for Inbound<S> {
 
 fn serve<B: Send + 'static, S: Inner<B>>(
     settings: &Settings,
-    request: Request<Replay<B>>,
+    mut request: Outgoing<B>,
     upload: Option<Upload>,
     inner: S,
 ) -> impl Future<Output = Response<ResponseBody<S::Body>>> + Send {
     // It inherits nothing, since a client in the same process is still another party.
-    let mut new = NewCall::new(Some(&settings.shared), ServiceId::UNUSED, request);
-    let call = new.call.get();
+    let shared = Some(&settings.shared);
+    let mut owned = OwnedCall::new(|| Call::new(shared, ServiceId::UNUSED, &request.head));
+    let call = owned.get();
     call.watch = Watch::Nothing;
     let (grpc, clients_deadline) = (call.asked.grpc, call.deadline);
-    set_limits(settings, call, &mut new.head);
+    set_limits(settings, call, &mut request.head);
     let breaker = settings.breaker.as_ref().map(|layer| &layer.breaker);
     let slots = (settings.concurrency_limit.as_ref()).map(|layer| &layer.bulkhead);
     // Only the rates that the user set: pacing would let a handler's 429 slow every client.
@@ -101,7 +103,7 @@ fn serve<B: Send + 'static, S: Inner<B>>(
     let inner = Gated::new(Some(blame), Attempt::new(inner));
     let inner = Gated::new(slots, inner);
     let inner = Gated::new(rates, inner);
-    let mut future = Box::pin(new.send(&mut Gated::new(breaker, inner)));
+    let mut future = Box::pin(send(owned, request, &mut Gated::new(breaker, inner)));
     poll_fn(move |cx| {
         future.as_mut().poll(cx).map(|result| match result {
             Ok(response) => response,

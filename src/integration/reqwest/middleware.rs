@@ -15,10 +15,10 @@ use tower_service::Service;
 use super::RedirectsOff;
 use super::error;
 use super::exchange::{exchange, or_url, take_over};
-use crate::body::{Replay, ReplayBody};
+use crate::body::ReplayBody;
 use crate::dependency::ServiceId;
 use crate::error::{BoxError, Error};
-use crate::call::CallResult;
+use crate::call::{Outgoing, CallResult};
 use crate::policy::{Deadline, RequestPolicy};
 
 macro_rules! impl_middleware {
@@ -51,14 +51,13 @@ impl_middleware!(
     TimeoutLayer
 );
 
-type Outgoing = Request<Replay<reqwest::Body>>;
 type Incoming = MapErr<reqwest::Body, fn(reqwest::Error) -> BoxError>;
 
 fn translate<'a, 'e>(
     request: reqwest::Request,
     callers_extensions: &'a Mutex<&'e mut Extensions>,
     next: Next<'a>,
-) -> reqwest::Result<(Url, Outgoing, Below<'a, 'e>)> {
+) -> reqwest::Result<(Url, Outgoing<reqwest::Body>, Below<'a, 'e>)> {
     let (url, has_body) = (request.url().clone(), request.body().is_some());
     let timeout = request.timeout().copied();
     let mut request =
@@ -66,7 +65,7 @@ fn translate<'a, 'e>(
     let below = Below {
         next,
         // It describes this client, so it must not go with the request to a failover service.
-        redirects_off: request.extensions_mut().remove(),
+        redirects_off: request.head.extensions.remove(),
         has_body,
         timeout,
         callers_extensions,
@@ -86,7 +85,7 @@ fn for_caller(
 fn outbound(
     request: reqwest::Request,
     callers_extensions: &Extensions,
-) -> reqwest::Result<Outgoing> {
+) -> reqwest::Result<Outgoing<reqwest::Body>> {
     let timeout = request.timeout().copied();
     let mut request = Request::try_from(request)?;
     let extensions = request.extensions_mut();
@@ -99,7 +98,7 @@ fn outbound(
             .get_or_insert_default::<RequestPolicy>()
             .lifts_default_limits = true;
     }
-    Ok(request.map(ReplayBody::into_replay))
+    Ok(Outgoing::new(request, ReplayBody::into_replay))
 }
 
 /// The rest of the middleware and the client, as a service.

@@ -97,11 +97,10 @@ impl Exchange {
         R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
         E: Into<BoxError>,
     {
-        let (polled, reached) = {
-            let _entered = self.span.as_deref().map(Span::enter);
-            Reached::by(|| self.detector.poll(|| future.poll(cx)))
-        };
-        self.note(reached);
+        let (entered, earlier) = (self.span.as_deref().map(Span::enter), Reached::listen());
+        let polled = self.detector.poll(|| future.poll(cx));
+        drop(entered);
+        self.note(Reached::since(earlier));
         call::with(|call| {
             let error = match polled {
                 Poll::Pending => Error::new(ready!(self.poll_expired(call, cx))),
@@ -241,6 +240,9 @@ impl Exchange {
         let mut error = match error.fault() {
             _ if matches!(upload.as_ref().map(Upload::progress), Some(Progress::Failed)) => {
                 error.with_fault(Fault::UploadFailed)
+            }
+            Fault::Cancelled if self.detector.was_dropped_whole() => {
+                Error::new(Fault::Declined).with_source_of(error)
             }
             // The client below has its own timer for `grpc-timeout`, and the server resets the stream.
             Fault::Interrupted

@@ -21,8 +21,8 @@ use self::unsent::{Unsent, awaits_final_check};
 use super::gate::is_held;
 use super::inner::{Inner, always_ready};
 use super::join::{Offer, Position};
-use crate::body::{Replay, ResponseBody};
-use crate::call::{self, CallResult};
+use crate::body::ResponseBody;
+use crate::call::{Outgoing, self, CallResult};
 use crate::error::{BoxError, Error, Fault};
 
 #[derive(Clone)]
@@ -46,18 +46,18 @@ impl<S> Attempt<S> {
     }
 }
 
-impl<S: Inner<B>, B> Service<Request<Replay<B>>> for Attempt<S> {
+impl<S: Inner<B>, B> Service<Outgoing<B>> for Attempt<S> {
     always_ready!(S::Body);
     type Future = AttemptFuture<S, B, S::Future, S::Body>;
 
     #[inline(always)]
-    fn call(&mut self, request: Request<Replay<B>>) -> Self::Future {
+    fn call(&mut self, request: Outgoing<B>) -> Self::Future {
         // A service that is not ready is polled again with the task's waker, in the future.
         let mut cx = Context::from_waker(Waker::noop());
         let (ready, joined) = Offer::make(self.offer, || self.inner.poll_ready(&mut cx));
         if joined {
-            let request = request.map(|body| call::with(|call| call.send_body(body)));
-            return AttemptFuture::Joined(self.inner.call(request));
+            let body = call::with(|call| call.send_body(request.body));
+            return AttemptFuture::Joined(self.inner.call(Request::from_parts(request.head, body)));
         }
         match ready {
             Poll::Ready(Ok(())) if !call::with(awaits_final_check) => {
@@ -84,8 +84,8 @@ pub(crate) enum AttemptFuture<S, B, F, R> {
 
 impl<S: Inner<B, Future = F, Body = R>, B, F, R> AttemptFuture<S, B, F, R> {
     #[inline(never)]
-    fn send(service: &mut S, request: Request<Replay<B>>) -> Self {
-        let (mut head, body) = request.into_parts();
+    fn send(service: &mut S, request: Outgoing<B>) -> Self {
+        let Outgoing { mut head, body } = request;
         match call::with(|call| Ok((Exchange::begin(call, &mut head)?, call.send_body(body)))) {
             Ok((exchange, body)) => {
                 let future = exchange.run(|| service.call(Request::from_parts(head, body)));

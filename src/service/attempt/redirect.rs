@@ -23,7 +23,7 @@ use http::{HeaderName, HeaderValue, Response, Uri};
 use hyper_util::client::legacy::connect::HttpInfo;
 use smallvec::SmallVec;
 
-use crate::call::Watch;
+use crate::call::{Pool, Watch};
 
 /// The path or the header was dropped by code that this attempt was running.
 const PART_DROPPED: u8 = 1;
@@ -33,14 +33,18 @@ const MARKER_GONE: u8 = 2;
 const WRITTEN: u8 = 4;
 const COPIED: u8 = 8;
 const COPY_DROPPED: u8 = 16;
+/// The path, the header and the marker were dropped in a row, as the fields of one request are.
+const DROPPED_WHOLE: u8 = 32;
 
 thread_local! {
     /// The address of the flags of the attempt that this thread is running.
     static RUNNING: Cell<usize> = const { Cell::new(0) };
+    /// The address of the flags of the parts that it dropped last, and how many were in order.
+    static LAST_DROPPED: Cell<(usize, u8)> = const { Cell::new((0, 0)) };
+    static UNUSED: Pool<Arc<AtomicU8>> = const { Pool::new() };
 }
 
 /// Watches one attempt.
-#[derive(Default)]
 pub(crate) struct RedirectDetector {
     flags: Option<Arc<AtomicU8>>,
     /// The flags as of the last wait. Finishing drops whatever is left, which says nothing.
@@ -56,7 +60,10 @@ impl RedirectDetector {
     pub(crate) fn attach(head: &mut Parts, watch: Watch) -> Self {
         Self {
             flags: (watch != Watch::Nothing).then(|| watch_parts(head, watch)),
-            ..Self::default()
+            seen: 0,
+            has_waited: false,
+            ended_early: false,
+            lost_sight: false,
         }
     }
 
@@ -112,10 +119,25 @@ impl RedirectDetector {
         self.seen & WRITTEN != 0
     }
 
+    /// Whether the request was thrown away in one piece. HTTP/2 takes one apart before it sends
+    /// anything: it drops the extensions first, and keeps the headers until they are written.
+    pub(crate) fn was_dropped_whole(&self) -> bool {
+        (self.flags.as_ref()).is_some_and(|flags| flags.load(Ordering::Acquire) & DROPPED_WHOLE != 0)
+    }
+
     /// Whether a layer copied the request. The copy keeps the header from being dropped.
     #[cfg(feature = "reqwest")]
     pub(crate) fn was_copied(&self) -> bool {
         self.seen & COPIED != 0
+    }
+}
+
+impl Drop for RedirectDetector {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(flags) = self.flags.take_if(|flags| Arc::strong_count(flags) == 1) {
+            Pool::put(&UNUSED, flags);
+        }
     }
 }
 
@@ -139,15 +161,17 @@ impl WatchedParts {
 
 fn watch_parts(head: &mut Parts, watch: Watch) -> Arc<AtomicU8> {
     let marked = watch == Watch::Everything;
-    let flags = Arc::new(AtomicU8::new(if marked { 0 } else { MARKER_GONE }));
-    let watched = |text: &[u8]| {
+    let flags = Pool::take(&UNUSED).unwrap_or_default();
+    flags.store(if marked { 0 } else { MARKER_GONE }, Ordering::Relaxed);
+    let watched = |text: &[u8], place| {
         Bytes::from_owner(Part {
             text: SmallVec::from_slice(text),
             flags: flags.clone(),
+            place,
         })
     };
     if let Some(path) = head.uri.path_and_query()
-        && let Ok(path) = PathAndQuery::from_maybe_shared(watched(path.as_str().as_bytes()))
+        && let Ok(path) = PathAndQuery::from_maybe_shared(watched(path.as_str().as_bytes(), PATH))
     {
         let mut uri = std::mem::take(&mut head.uri).into_parts();
         uri.path_and_query = Some(path);
@@ -155,7 +179,7 @@ fn watch_parts(head: &mut Parts, watch: Watch) -> Arc<AtomicU8> {
     }
     if marked {
         if let Some((name, value)) = content_header(head)
-            && let Ok(mut same) = HeaderValue::from_maybe_shared(watched(value.as_bytes()))
+            && let Ok(mut same) = HeaderValue::from_maybe_shared(watched(value.as_bytes(), HEADER))
             && let Some(value) = head.headers.get_mut(name)
         {
             same.set_sensitive(value.is_sensitive());
@@ -180,9 +204,23 @@ fn address(flags: &Arc<AtomicU8>) -> usize {
     Arc::as_ptr(flags).addr()
 }
 
-fn note_drop(flags: &Arc<AtomicU8>, if_here: u8) {
-    let here = RUNNING.get() == address(flags);
-    flags.fetch_or(if here { if_here } else { WRITTEN }, Ordering::AcqRel);
+/// The order in which a request drops its parts.
+const PATH: u8 = 1;
+const HEADER: u8 = 2;
+const MARKER: u8 = 3;
+
+fn note_drop(flags: &Arc<AtomicU8>, place: u8) {
+    let mut note = match (RUNNING.get() == address(flags), place) {
+        (false, _) => WRITTEN,
+        (true, MARKER) => MARKER_GONE,
+        (true, _) => PART_DROPPED,
+    };
+    let in_order = place == PATH || LAST_DROPPED.get() == (address(flags), place - 1);
+    LAST_DROPPED.replace((address(flags), if in_order { place } else { MARKER }));
+    if in_order && place == MARKER {
+        note |= DROPPED_WHOLE;
+    }
+    flags.fetch_or(note, Ordering::AcqRel);
 }
 
 struct Restore(usize);
@@ -190,7 +228,9 @@ struct Restore(usize);
 impl Drop for Restore {
     #[inline]
     fn drop(&mut self) {
-        RUNNING.set(self.0);
+        RUNNING.replace(self.0);
+        // What a layer replaced here has nothing to do with what another task drops next.
+        LAST_DROPPED.take();
     }
 }
 
@@ -198,6 +238,7 @@ impl Drop for Restore {
 struct Part {
     text: SmallVec<[u8; 64]>,
     flags: Arc<AtomicU8>,
+    place: u8,
 }
 
 impl AsRef<[u8]> for Part {
@@ -208,7 +249,7 @@ impl AsRef<[u8]> for Part {
 
 impl Drop for Part {
     fn drop(&mut self) {
-        note_drop(&self.flags, PART_DROPPED);
+        note_drop(&self.flags, self.place);
     }
 }
 
@@ -233,7 +274,7 @@ impl Drop for Marker {
         if self.is_copy {
             self.flags.fetch_or(COPY_DROPPED, Ordering::AcqRel);
         } else {
-            note_drop(&self.flags, MARKER_GONE);
+            note_drop(&self.flags, MARKER);
         }
     }
 }

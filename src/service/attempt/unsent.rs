@@ -3,18 +3,16 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use http::Request;
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use crate::body::Replay;
-use crate::call::{self, Call, FinalCheck, Reached};
+use crate::call::{Outgoing, self, Call, FinalCheck, Reached};
 use crate::clock;
 use crate::error::{Error, Fault, Phase};
 use crate::service::{Inner, is_held};
 
 pub(crate) struct Unsent<S, B> {
     pub(super) service: S,
-    pub(super) request: Request<Replay<B>>,
+    pub(super) request: Outgoing<B>,
     /// The limit on the wait for readiness.
     timer: Option<Pin<Box<Sleep>>>,
 }
@@ -31,7 +29,7 @@ pub(super) fn awaits_final_check(call: &mut Call) -> bool {
 
 impl<S: Inner<B>, B> Unsent<S, B> {
     #[cold]
-    pub(super) fn new(service: &mut S, request: Request<Replay<B>>) -> Box<Self> {
+    pub(super) fn new(service: &mut S, request: Outgoing<B>) -> Box<Self> {
         // If the wait is abandoned, this instance goes with it, and so does its claim on a permit.
         let fresh = service.clone();
         Box::new(Self {

@@ -1,11 +1,27 @@
-//! The copy of a request that is kept for sending it again.
+//! The request on its way down, and the copy that is kept for sending it again.
 
+use http::request::Parts;
 use http::{Extensions, Request, Version};
 
 use super::packed::PackedHeaders;
 use super::state::{Call, Watch};
 use crate::body::Replay;
 use crate::policy::RequestPolicy;
+
+/// A request with its head in the open, since `http::Request` lends out no `Parts`.
+pub(crate) struct Outgoing<B> {
+    pub(crate) head: Parts,
+    pub(crate) body: Replay<B>,
+}
+
+impl<B> Outgoing<B> {
+    #[inline(always)]
+    pub(crate) fn new<A>(request: Request<A>, into_replay: impl FnOnce(A) -> Replay<B>) -> Self {
+        let (head, body) = request.into_parts();
+        let body = into_replay(body);
+        Self { head, body }
+    }
+}
 
 /// The request as it was before any lower layer touched it. The method and the URI are in the call.
 pub(crate) struct RequestCopy<B> {
@@ -18,30 +34,30 @@ pub(crate) struct RequestCopy<B> {
 impl<B> RequestCopy<B> {
     /// `None` if the request must be sent only once. A stream is recorded up to `cap` bytes.
     #[inline(always)]
-    pub(crate) fn of(call: &mut Call, request: &Request<Replay<B>>, cap: usize) -> Option<Self> {
-        let policy = request.extensions().get::<RequestPolicy>();
+    pub(crate) fn of(call: &mut Call, request: &Outgoing<B>, cap: usize) -> Option<Self> {
+        let policy = request.head.extensions.get::<RequestPolicy>();
         if policy.is_some_and(|policy| policy.never_retry) {
             return None;
         }
-        let body = request.body().spare(cap)?;
+        let body = request.body.spare(cap)?;
         if !(call.repeatable || call.asked.keyed) {
             call.watch = Watch::Everything;
         }
         Some(Self {
             body,
-            version: request.version(),
-            headers: PackedHeaders::of(request.headers()),
-            extensions: request.extensions().clone(),
+            version: request.head.version,
+            headers: PackedHeaders::of(&request.head.headers),
+            extensions: request.head.extensions.clone(),
         })
     }
 
-    pub(crate) fn request(&self, call: &Call) -> Option<Request<Replay<B>>> {
+    pub(crate) fn request(&self, call: &Call) -> Option<Outgoing<B>> {
         let mut request = Request::new(self.body.spare(0)?);
         *request.method_mut() = call.asked.method.clone();
         *request.uri_mut() = call.dependency.uri().clone();
         *request.version_mut() = self.version;
         *request.headers_mut() = self.headers.unpack()?;
         *request.extensions_mut() = self.extensions.clone();
-        Some(request)
+        Some(Outgoing::new(request, |body| body))
     }
 }
