@@ -176,7 +176,7 @@ impl<B> ResponseBody<B> {
 
 impl<B> http_body::Body for ResponseBody<B>
 where
-    B: http_body::Body,
+    B: http_body::Body + 'static,
     B::Error: Into<BoxError>,
 {
     type Data = Bytes;
@@ -214,7 +214,7 @@ where
 
 impl<B> ResponseBody<B>
 where
-    B: http_body::Body,
+    B: http_body::Body + 'static,
     B::Error: Into<BoxError>,
 {
     /// Runs the timers, and tells the watchers when the body has ended.

@@ -16,13 +16,18 @@ use crate::error::{BoxError, Error, Fault};
 pub(super) type Polled<E = Error> = Poll<Option<Result<Frame<Bytes>, E>>>;
 
 /// Polls any body for `Bytes`, which copies nothing when its data is already `Bytes`.
-#[inline]
+#[inline(always)]
 pub(super) fn poll_normalized<B>(body: Pin<&mut B>, cx: &mut Context<'_>) -> Polled
 where
-    B: Body,
+    B: Body + 'static,
     B::Error: Into<BoxError>,
 {
-    body.poll_frame(cx)
+    let mut polled = body.poll_frame(cx);
+    // Stacked layers nest their bodies, and the compiler resolves this for each.
+    if let Some(ours) = (&mut polled as &mut dyn Any).downcast_mut() {
+        return std::mem::replace(ours, Poll::Pending);
+    }
+    polled
         .map_ok(|frame| frame.map_data(|mut data| data.copy_to_bytes(data.remaining())))
         .map_err(|error| Error::wrapping(Fault::BodyBroken, error.into()))
 }
@@ -32,7 +37,7 @@ pub(super) struct Normalized<B>(#[pin] pub(super) B);
 
 impl<B> Body for Normalized<B>
 where
-    B: Body,
+    B: Body + 'static,
     B::Error: Into<BoxError>,
 {
     type Data = Bytes;

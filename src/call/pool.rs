@@ -1,6 +1,7 @@
 //! Values that one thread's calls use in turn, so that a healthy call need not allocate them.
 
 use std::cell::RefCell;
+use std::ops::{Deref, DerefMut};
 use std::thread::LocalKey;
 
 /// The most values that a thread keeps.
@@ -27,5 +28,55 @@ impl<T> Pool<T> {
                 values.push(value);
             }
         });
+    }
+}
+
+/// A type whose boxes are reused.
+pub(crate) trait Recycle: Sized + 'static {
+    fn boxes() -> &'static LocalKey<Pool<Box<Option<Self>>>>;
+}
+
+/// A box that is not freed, but left empty for the next value of its type.
+pub(crate) struct Recycled<T: Recycle>(Option<Box<Option<T>>>);
+
+const FULL: &str = "the box is emptied only as it is given up";
+
+impl<T: Recycle> Recycled<T> {
+    #[inline(always)]
+    pub(crate) fn new(value: T) -> Self {
+        let mut slot = Pool::take(T::boxes()).unwrap_or_default();
+        *slot = Some(value);
+        Self(Some(slot))
+    }
+
+    #[inline(always)]
+    pub(crate) fn into_inner(mut self) -> T {
+        self.0.as_mut().and_then(|slot| slot.take()).expect(FULL)
+    }
+}
+
+impl<T: Recycle> Deref for Recycled<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        self.0.as_deref().and_then(Option::as_ref).expect(FULL)
+    }
+}
+
+impl<T: Recycle> DerefMut for Recycled<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        self.0.as_deref_mut().and_then(Option::as_mut).expect(FULL)
+    }
+}
+
+impl<T: Recycle> Drop for Recycled<T> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(mut slot) = self.0.take() {
+            *slot = None;
+            Pool::put(T::boxes(), slot);
+        }
     }
 }

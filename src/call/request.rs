@@ -1,16 +1,19 @@
 //! The request on its way down, and the copy that is kept for sending it again.
 
+use std::thread::LocalKey;
+
 use http::request::Parts;
 use http::{Extensions, Request, Version};
 
 use super::packed::PackedHeaders;
+use super::pool::{Pool, Recycle, Recycled};
 use super::state::{Call, Watch};
 use crate::body::Replay;
 use crate::policy::RequestPolicy;
 
-/// A request with its head in the open, since `http::Request` lends out no `Parts`.
+/// A request inside a layer. The head is boxed, since every service would otherwise copy it.
 pub(crate) struct Outgoing<B> {
-    pub(crate) head: Parts,
+    pub(crate) head: Recycled<Parts>,
     pub(crate) body: Replay<B>,
 }
 
@@ -18,8 +21,21 @@ impl<B> Outgoing<B> {
     #[inline(always)]
     pub(crate) fn new<A>(request: Request<A>, into_replay: impl FnOnce(A) -> Replay<B>) -> Self {
         let (head, body) = request.into_parts();
-        let body = into_replay(body);
+        Self::from_parts(head, into_replay(body))
+    }
+
+    #[inline(always)]
+    pub(crate) fn from_parts(head: Parts, body: Replay<B>) -> Self {
+        let head = Recycled::new(head);
         Self { head, body }
+    }
+}
+
+impl Recycle for Parts {
+    #[inline(always)]
+    fn boxes() -> &'static LocalKey<Pool<Box<Option<Self>>>> {
+        thread_local!(static BOXES: Pool<Box<Option<Parts>>> = const { Pool::new() });
+        &BOXES
     }
 }
 

@@ -145,7 +145,7 @@ impl Gate for Breaker {
     #[inline]
     fn settle<R>(&self, call: &mut Call, mut permit: Permit, result: &mut CallResult<R>)
     where
-        R: Body<Error: Into<BoxError>>,
+        R: Body<Error: Into<BoxError>> + 'static,
     {
         let Some((circuit, ticket)) = permit.admitted.take() else {
             return;

@@ -79,7 +79,7 @@ impl Gate for Bulkhead {
 
     fn settle<R>(&self, call: &mut Call, mut permit: Permit, result: &mut CallResult<R>)
     where
-        R: Body<Error: Into<BoxError>>,
+        R: Body<Error: Into<BoxError>> + 'static,
     {
         if let (Some(line), Some(round)) = (&permit.line, permit.round)
             && let Some(sample) = sample(call, result)

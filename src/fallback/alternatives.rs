@@ -110,7 +110,7 @@ impl Alternatives {
                 break;
             };
             let Some(body) = body.into_any() else { break };
-            let Some(request) = alternative.adapt(head, body, deadline).await else {
+            let Some(request) = alternative.adapt(head.into_inner(), body, deadline).await else {
                 continue;
             };
             call::with(|call| {

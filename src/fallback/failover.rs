@@ -136,7 +136,7 @@ impl Failover {
     ) -> Option<Outgoing<Body>> {
         self.address(&mut head, deadline)?;
         let body = self.body(&mut head, body, deadline).await?;
-        Some(Outgoing { head, body })
+        Some(Outgoing::from_parts(head, body))
     }
 
     fn address(&self, head: &mut Parts, deadline: Option<Instant>) -> Option<()> {

@@ -49,7 +49,7 @@ pub(crate) trait Gate {
 
     fn settle<R>(&self, _call: &mut Call, _permit: Self::Permit, _result: &mut CallResult<R>)
     where
-        R: http_body::Body<Error: Into<BoxError>>,
+        R: http_body::Body<Error: Into<BoxError>> + 'static,
     {
     }
 }

@@ -23,7 +23,7 @@ pub(crate) enum Position {
 /// An offer to a service of one type to share the call of a layer in one position.
 #[derive(Clone, Copy)]
 pub(super) struct Offer {
-    to: TypeId,
+    to: fn() -> TypeId,
     from: Position,
 }
 
@@ -35,7 +35,7 @@ thread_local! {
 impl Offer {
     pub(super) fn to<S: 'static>(from: Position) -> Self {
         Self {
-            to: TypeId::of::<S>(),
+            to: TypeId::of::<S>,
             from,
         }
     }
@@ -53,7 +53,7 @@ impl Offer {
     pub(super) fn accept<S: 'static>(position: Position) -> bool {
         let accepted = OFFER.get().is_some_and(|Self { to, from }| {
             let both_gates = (from, position) == (Position::Gate, Position::Gate);
-            to == TypeId::of::<S>() && (from < position || both_gates)
+            to() == TypeId::of::<S>() && (from < position || both_gates)
         });
         ACCEPTED.replace(accepted);
         accepted

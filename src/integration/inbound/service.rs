@@ -62,8 +62,7 @@ where
         let (head, body) = request.into_parts();
         // Watched once here to see who is to blame, and once more by the attempt for its timer.
         let (body, upload) = body.into_replay().send();
-        let body = body.into_replay();
-        let request = Outgoing { head, body };
+        let request = Outgoing::from_parts(head, body.into_replay());
         Box::pin(async move { Ok(serve(&layer.0, request, upload, inner).await) })
     }
 }
