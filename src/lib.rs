@@ -13,10 +13,15 @@ mod clock;
 mod credential;
 mod dependency;
 mod error;
+#[cfg(feature = "redis")]
+mod fleet;
 mod grpc;
 mod header;
 mod jitter;
+mod key_by;
 mod policy;
+mod provider;
+mod quota;
 mod report;
 mod route;
 mod service;
@@ -50,6 +55,7 @@ mod manual;
 
 pub use body::{Body, Replay, ReplayBody, ResponseBody};
 pub use budget::Budget;
+pub use call::CallInfo;
 pub use circuit_breaker::{CircuitBreakerHandle, CircuitBreakerLayer};
 pub use concurrency_limit::ConcurrencyLimitLayer;
 #[cfg(feature = "deduplication")]
@@ -62,12 +68,11 @@ pub use idempotency::IdempotencyKeyLayer;
 pub use integration::{Inbound, InboundLayer};
 #[cfg(feature = "reqwest")]
 pub use integration::{RedirectsOff, ReqwestService};
-pub use call::CallInfo;
-pub use service::CloneService;
 pub use policy::{Deadline, DidNotAct, RequestPolicy};
 pub use rate_limit::{Cost, Rate, RateLimitLayer};
 pub use report::{Report, ReportExt, StopReason};
 pub use retry::{Backoff, Jitter, RetryLayer};
+pub use service::CloneService;
 pub use stack::{Resilience, ResilienceLayer, ResponseFuture};
 pub use telemetry::CircuitState;
 pub use timeout::{ConnectTimeoutLayer, TimeoutLayer};

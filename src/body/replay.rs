@@ -71,7 +71,7 @@ impl<B> Replay<B> {
 
     /// A copy for another attempt. From now on a stream is buffered, up to `cap` bytes.
     #[inline]
-    pub(crate) fn spare(&self, cap: usize) -> Option<Self> {
+    pub(crate) fn try_clone(&self, cap: usize) -> Option<Self> {
         Some(Self(match &self.0 {
             Kind::Opaque(_) => return None,
             Kind::Whole { bytes, rebuild } => Kind::Whole {

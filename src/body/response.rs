@@ -230,7 +230,8 @@ where
                         if grpc::echoes_the_deadline(trailers, this.timer.deadline()) {
                             return self.fail(Error::new(Fault::timed_out(Phase::Deadline)));
                         }
-                        if std::mem::take(&mut this.owes_status) && !trailers.contains_key(&grpc::STATUS)
+                        if std::mem::take(&mut this.owes_status)
+                            && !trailers.contains_key(&grpc::STATUS)
                         {
                             return self.fail(Error::new(Fault::BodyBroken));
                         }

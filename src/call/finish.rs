@@ -37,7 +37,7 @@ impl Call {
                 .unwrap_or(unretried),
             processed: self.attempts.processed,
             processed_earlier: self.attempts.processed_before_last,
-            paced: self.verdict.paced,
+            backpressure: self.verdict.backpressure,
             key: self
                 .key
                 .as_ref()
@@ -58,7 +58,7 @@ impl Call {
             }
             Err(error) => {
                 *error.report_mut() = report;
-                if self.asked.grpc {
+                if self.request.grpc {
                     *error = std::mem::replace(error, Error::new(Fault::Unknown)).for_grpc();
                 }
             }

@@ -19,13 +19,13 @@ mod state;
 mod wait;
 
 pub(crate) use context::{Context, FailureScope, Reached, WaitKind};
-pub(crate) use request::{Outgoing, RequestCopy};
 pub(crate) use current::{OwnedCall, with};
 pub use info::CallInfo;
 pub(crate) use limits::{AttemptClock, Limit, Limits};
 pub(crate) use outcome::{CallResult, Outcome, cause_of, report_of};
 pub(crate) use pool::Pool;
 pub(crate) use repeat::{RepeatRules, repeat_setters};
+pub(crate) use request::{Outgoing, RequestCopy};
 pub(crate) use settings::{Naming, Shared, Slot, shared_setters};
 pub(crate) use state::{Attempts, Call, FinalCheck, Watch};
 pub(crate) use wait::wait_in;

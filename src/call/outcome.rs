@@ -72,7 +72,6 @@ impl<R> Outcome<R> {
         *response.body_mut() = kept.into_body();
         rewound
     }
-
 }
 
 /// The report of a separate layer inside the inner service, or the one that an error was made with.

@@ -55,8 +55,8 @@ impl<B> RequestCopy<B> {
         if policy.is_some_and(|policy| policy.never_retry) {
             return None;
         }
-        let body = request.body.spare(cap)?;
-        if !(call.repeatable || call.asked.keyed) {
+        let body = request.body.try_clone(cap)?;
+        if !(call.repeatable || call.request.keyed) {
             call.watch = Watch::Everything;
         }
         Some(Self {
@@ -68,8 +68,8 @@ impl<B> RequestCopy<B> {
     }
 
     pub(crate) fn request(&self, call: &Call) -> Option<Outgoing<B>> {
-        let mut request = Request::new(self.body.spare(0)?);
-        *request.method_mut() = call.asked.method.clone();
+        let mut request = Request::new(self.body.try_clone(0)?);
+        *request.method_mut() = call.request.method.clone();
         *request.uri_mut() = call.dependency.uri().clone();
         *request.version_mut() = self.version;
         *request.headers_mut() = self.headers.unpack()?;

@@ -10,7 +10,7 @@ use super::current;
 use super::limits::Limits;
 use super::settings::Shared;
 use crate::body::{BodyState, DEFAULT_REPLAY_CAP, Replay, Upload};
-use crate::classify::{Asked, Classifier, Verdict};
+use crate::classify::{Classifier, RequestInfo, Verdict};
 use crate::dependency::{Dependency, ServiceId};
 use crate::error::{Error, Fault};
 use crate::policy::{Deadline, RequestPolicy};
@@ -21,7 +21,7 @@ use crate::{clock, grpc, route};
 /// What the layers know about one logical call.
 pub(crate) struct Call {
     pub(crate) dependency: Dependency,
-    pub(crate) asked: Asked,
+    pub(crate) request: RequestInfo,
     /// Processing it twice does no harm, key or no key.
     pub(crate) repeatable: bool,
     pub(crate) key: Option<Key>,
@@ -116,7 +116,7 @@ impl Call {
         let name = shared.and_then(|shared| shared.naming.name(head));
         Self {
             dependency: Dependency::new(name, &head.uri, service),
-            asked: Asked {
+            request: RequestInfo {
                 method: head.method.clone(),
                 grpc,
                 keyed: false,
@@ -187,7 +187,7 @@ impl Call {
 
     /// Classifies and repeats the request by these settings, in place of those that it began with.
     pub(crate) fn judge_by(&mut self, shared: &Shared, head: &Parts) {
-        self.repeatable = is_repeatable(Some(shared), head, self.asked.grpc);
+        self.repeatable = is_repeatable(Some(shared), head, self.request.grpc);
         self.classifier.clone_from(&shared.classifier);
     }
 
@@ -195,7 +195,7 @@ impl Call {
     pub(crate) fn fork(&self) -> Self {
         Self {
             dependency: self.dependency.clone(),
-            asked: self.asked.clone(),
+            request: self.request.clone(),
             key: self.key.clone(),
             key_header: self.key_header.clone(),
             observer: self.observer.clone(),
@@ -211,7 +211,7 @@ impl Call {
     #[inline]
     pub(crate) fn honour_key(&mut self, header: &HeaderName, key: Key) {
         (self.key, self.key_header) = (Some(key), Some(header.clone()));
-        self.asked.keyed = true;
+        self.request.keyed = true;
     }
 
     pub(super) fn attempt_number(&self) -> u32 {
@@ -238,9 +238,9 @@ impl Call {
     /// A hash of the request's method and of its path without ids.
     pub(crate) fn route(&self) -> u64 {
         route::of(
-            &self.asked.method,
+            &self.request.method,
             self.dependency.uri().path(),
-            self.asked.grpc,
+            self.request.grpc,
         )
     }
 

@@ -2,23 +2,23 @@
 
 use super::context::WaitKind;
 use super::current::with;
-use crate::state::{Line, Meter, Patience, Refusal};
+use crate::state::{Limiter, QueueLimits, Refusal, WaitQueue};
 use crate::telemetry::EventKind;
 
 /// Passes the current call through a queue, for as long as its deadline and its earlier waits of
 /// this kind allow.
-pub(crate) async fn wait_in<M: Meter>(
-    line: &Line<M>,
+pub(crate) async fn wait_in<M: Limiter>(
+    queue: &WaitQueue<M>,
     cost: &M::Cost,
-    patience: Patience,
+    limits: QueueLimits,
     kind: WaitKind,
 ) -> Result<(), Refusal> {
     let (now, deadline, waited) = with(|call| (call.now, call.deadline, call.context.waited));
-    let patience = Patience {
-        max_wait: patience.max_wait.saturating_sub(waited.get(kind)),
-        ..patience
+    let limits = QueueLimits {
+        max_wait: limits.max_wait.saturating_sub(waited.get(kind)),
+        ..limits
     };
-    let Some(place) = line.enter(cost, now, deadline, &patience)? else {
+    let Some(place) = queue.enter(cost, now, deadline, &limits)? else {
         return Ok(());
     };
     let admitted = place.wait().await?;

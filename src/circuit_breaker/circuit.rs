@@ -11,10 +11,10 @@ use tokio::time::Instant;
 use super::machine::{Attempt, Denied, Machine, Sample, Summary, Ticket, Transition};
 use super::rules::Rules;
 use crate::body::{BodyEnd, BodyWatcher};
+use crate::call::FailureScope;
 use crate::classify::{Health, health_at_end};
 use crate::dependency::{Dependency, Selector};
 use crate::error::Fault;
-use crate::call::FailureScope;
 use crate::state::{Counters, Evictable, Keyed, Summarized};
 use crate::telemetry::{self, CircuitState, EventKind, Observer};
 

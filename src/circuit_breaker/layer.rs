@@ -2,12 +2,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::circuit::Circuits;
+use super::gate::Breaker;
 use super::handle::CircuitBreakerHandle;
 use super::rules::Rules;
-use super::gate::Breaker;
 use super::window::Span;
-use crate::check::{self, setting};
 use crate::call::{Shared, shared_setters};
+use crate::check::{self, setting};
 use crate::service::{Attempt, AttemptFuture, GateFuture, Gated, Position, accessors, middleware};
 
 /// Keeps a circuit for each [`Dependency`](crate::Dependency), and sends it nothing but probes
@@ -77,9 +77,10 @@ impl CircuitBreakerLayer {
     ///
     /// # Panics
     ///
-    /// If `rate` is not above 0 and at most 1.
+    /// If `threshold` is zero, or `rate` is not above 0 and at most 1.
     #[track_caller]
     pub fn slow_calls(mut self, threshold: Duration, rate: f64) -> Self {
+        let threshold = setting("slow_calls", check::time_limit(threshold));
         self.rules().slow_calls = Some((threshold, setting("slow_calls", check::fraction(rate))));
         self
     }
@@ -98,8 +99,13 @@ impl CircuitBreakerLayer {
     }
 
     /// Measures rates over the calls that ended within this time.
+    ///
+    /// # Panics
+    ///
+    /// If `length` is zero.
+    #[track_caller]
     pub fn window_time(mut self, length: Duration) -> Self {
-        self.rules().window = Span::Time(length);
+        self.rules().window = Span::Time(setting("window_time", check::time_limit(length)));
         self.rules().window_chosen = true;
         self
     }
@@ -126,8 +132,14 @@ impl CircuitBreakerLayer {
 
     /// Stays open for `first`, doubling after each failed probe up to `longest`. Jitter shortens
     /// each period by up to a quarter.
+    ///
+    /// # Panics
+    ///
+    /// If `longest` is shorter than `first`.
+    #[track_caller]
     pub fn open_for_growing(mut self, first: Duration, longest: Duration) -> Self {
-        self.rules().open_period = (first, longest);
+        let periods = check::require(first <= longest, (first, longest), "must not shrink");
+        self.rules().open_period = setting("open_for_growing", periods);
         self.rules().period_chosen = true;
         self.rules().jittered = true;
         self
@@ -146,8 +158,13 @@ impl CircuitBreakerLayer {
 
     /// Sets how long a probe holds its slot, 5 s by default. It is not cancelled then; one whose
     /// response is still streaming counts as a success.
+    ///
+    /// # Panics
+    ///
+    /// If `limit` is zero.
+    #[track_caller]
     pub fn probe_timeout(mut self, limit: Duration) -> Self {
-        self.rules().probe_timeout = limit;
+        self.rules().probe_timeout = setting("probe_timeout", check::time_limit(limit));
         self
     }
 

@@ -4,13 +4,13 @@ use http::Response;
 use tokio::time::Instant;
 
 use super::default::{self, GrpcCodes};
-use super::github;
 use super::traits::{ClassifyError, ClassifyResponse, LookAhead};
 use super::verdict::Verdict;
-use super::view::{Asked, ResponseView};
+use super::view::{RequestInfo, ResponseView};
 use crate::body::{ReadAhead, ResponseBody};
 use crate::clock;
 use crate::error::{BoxError, Error};
+use crate::provider::github;
 
 /// The default rules followed by the user's classifiers, in the order they were added.
 #[derive(Clone, Default)]
@@ -53,7 +53,7 @@ impl Classifier {
     /// Reads as much of the body as the classifiers ask for, and puts it back.
     pub(crate) async fn response_with_body<R>(
         &self,
-        asked: &Asked,
+        request: &RequestInfo,
         response: &mut Response<ResponseBody<R>>,
         deadline: Option<Instant>,
     ) -> Verdict
@@ -62,7 +62,7 @@ impl Classifier {
     {
         let started = Instant::now();
         let mut ahead = ReadAhead::take(response.body_mut());
-        let view = ResponseView::of(asked, response.status(), response.headers());
+        let view = ResponseView::of(request, response.status(), response.headers());
         let mut seen = Vec::new();
         while let Some(limits) = self.look_ahead(&view.with_body(&seen, ahead.is_whole())) {
             let limit = clock::after(started, limits.max_time);

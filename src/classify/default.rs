@@ -3,7 +3,6 @@
 use http::{HeaderMap, StatusCode};
 
 use super::delay::server_delay;
-use super::github;
 use super::verdict::{Health, Verdict};
 use super::view::ResponseView;
 use crate::body::BodyEnd;
@@ -11,6 +10,7 @@ use crate::check::{self, Checked};
 use crate::error::{Error, Fault, Phase};
 use crate::grpc::{self, Pushback};
 use crate::header;
+use crate::provider::github;
 
 /// An earlier attempt with this key is still running.
 const KEY_IN_USE: Verdict = Verdict {
@@ -53,7 +53,7 @@ fn http_error(response: &ResponseView<'_>) -> Verdict {
     let by_status = match response.status().as_u16() {
         429 => Verdict::throttled(),
         425 => Verdict::throttled().with_health(Health::Neutral),
-        409 if response.asked.keyed => KEY_IN_USE,
+        409 if response.keyed => KEY_IN_USE,
         408 | 500 | 502 | 503 | 504 | 529 => Verdict::transient(),
         501 | 505 => Verdict::permanent(),
         500.. => Verdict::permanent().with_health(Health::Failure),
@@ -111,7 +111,7 @@ fn grpc_response(response: &ResponseView<'_>, codes: GrpcCodes) -> Verdict {
     let verdict = match code {
         // Without a pushback this code can also mean "message too large", which is permanent.
         grpc::RESOURCE_EXHAUSTED => Verdict::throttled().with_processed(true),
-        grpc::ABORTED if response.asked.keyed => KEY_IN_USE,
+        grpc::ABORTED if response.keyed => KEY_IN_USE,
         _ if codes.contains(code) => verdict.with_retry(true),
         _ => return verdict,
     };

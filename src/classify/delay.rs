@@ -43,7 +43,7 @@ fn number(text: &str, unit: f64) -> Option<Duration> {
 }
 
 /// Measures from the server's own `Date`, since our clock may differ from its.
-pub(super) fn until(date: Timestamp, headers: &HeaderMap) -> Option<Duration> {
+pub(crate) fn until(date: Timestamp, headers: &HeaderMap) -> Option<Duration> {
     let now = header::date(headers).unwrap_or_else(Timestamp::now);
     date.duration_since(now).try_into().ok()
 }

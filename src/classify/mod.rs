@@ -18,15 +18,15 @@
 mod chain;
 mod default;
 mod delay;
-pub(crate) mod github;
 mod traits;
 mod verdict;
 mod view;
 
 pub(crate) use chain::Classifier;
 pub(crate) use default::{GrpcCodes, health_at_end};
+pub(crate) use delay::until;
 pub use traits::{ClassifyError, ClassifyResponse, LookAhead};
-pub(crate) use verdict::Paced;
+pub(crate) use verdict::Backpressure;
 pub use verdict::{Health, Verdict};
-pub(crate) use view::Asked;
+pub(crate) use view::RequestInfo;
 pub use view::ResponseView;

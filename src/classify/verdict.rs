@@ -34,12 +34,12 @@ pub struct Verdict {
     pub(crate) in_progress: bool,
     pub(crate) health: Health,
     pub(crate) delay: Option<Duration>,
-    pub(crate) paced: Option<Paced>,
+    pub(crate) backpressure: Option<Backpressure>,
 }
 
 /// A layer further down will make the next attempt wait for the server's quota.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Paced {
+pub(crate) struct Backpressure {
     /// The server has lately accepted other calls on this quota, so waiting a turn will work.
     pub(crate) accepting: bool,
 }
@@ -49,6 +49,12 @@ impl Verdict {
     pub(crate) const REFUSED: Self = Self::permanent()
         .with_health(Health::Neutral)
         .with_processed(false);
+
+    /// What the default rules make of an error, for testing a classifier. `Error::from` reads a
+    /// client's boxed error as the layers do.
+    pub fn of_error(error: &crate::Error) -> Self {
+        super::default::error(error)
+    }
 
     /// The call is done.
     pub const fn success() -> Self {
@@ -60,7 +66,7 @@ impl Verdict {
             in_progress: false,
             health: Health::Success,
             delay: None,
-            paced: None,
+            backpressure: None,
         }
     }
 

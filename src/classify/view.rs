@@ -1,12 +1,14 @@
 use std::fmt;
 
-use http::{HeaderMap, Method, StatusCode};
+use http::{HeaderMap, Method, Response, StatusCode};
 
-use crate::header;
+use super::default;
+use super::verdict::Verdict;
+use crate::{grpc, header};
 
 /// What classifiers may know about the request.
 #[derive(Clone, Debug)]
-pub(crate) struct Asked {
+pub(crate) struct RequestInfo {
     pub(crate) method: Method,
     pub(crate) grpc: bool,
     /// It carries an idempotency key that the upstream honours.
@@ -16,7 +18,9 @@ pub(crate) struct Asked {
 /// A response, as a classifier sees it.
 #[derive(Clone, Copy)]
 pub struct ResponseView<'a> {
-    pub(super) asked: &'a Asked,
+    method: &'a Method,
+    grpc: bool,
+    pub(super) keyed: bool,
     status: StatusCode,
     headers: &'a HeaderMap,
     body: &'a [u8],
@@ -24,10 +28,46 @@ pub struct ResponseView<'a> {
 }
 
 impl<'a> ResponseView<'a> {
-    #[inline]
-    pub(crate) fn of(asked: &'a Asked, status: StatusCode, headers: &'a HeaderMap) -> Self {
+    /// The view of a whole response to a request with this method, for testing a classifier. The
+    /// call counts as gRPC if the response's content type says so.
+    ///
+    /// ```
+    /// use http::{Method, Response};
+    /// use tower_steady::classify::{ClassifyResponse, ResponseView, Verdict};
+    ///
+    /// fn locked(response: &ResponseView<'_>, verdict: Verdict) -> Verdict {
+    ///     verdict.with_retry(verdict.should_retry() || response.body_start() == b"locked")
+    /// }
+    ///
+    /// let response = Response::builder().status(400).body("locked")?;
+    /// let view = ResponseView::new(&Method::GET, &response);
+    /// assert!(!view.default_verdict().should_retry());
+    /// assert!(locked.classify(&view, view.default_verdict()).should_retry());
+    /// # Ok::<(), http::Error>(())
+    /// ```
+    pub fn new(method: &'a Method, response: &'a Response<impl AsRef<[u8]>>) -> Self {
         Self {
-            asked,
+            method,
+            grpc: grpc::is_grpc(response.headers()),
+            keyed: false,
+            status: response.status(),
+            headers: response.headers(),
+            body: response.body().as_ref(),
+            whole: true,
+        }
+    }
+
+    /// What the default rules make of it, which is the verdict that the first classifier is given.
+    pub fn default_verdict(&self) -> Verdict {
+        default::response(self, None)
+    }
+
+    #[inline]
+    pub(crate) fn of(request: &'a RequestInfo, status: StatusCode, headers: &'a HeaderMap) -> Self {
+        Self {
+            method: &request.method,
+            grpc: request.grpc,
+            keyed: request.keyed,
             status,
             headers,
             body: &[],
@@ -55,12 +95,12 @@ impl<'a> ResponseView<'a> {
 
     /// The method of the request.
     pub fn method(&self) -> &'a Method {
-        &self.asked.method
+        self.method
     }
 
     /// Whether the request was a gRPC call.
     pub fn is_grpc(&self) -> bool {
-        self.asked.grpc
+        self.grpc
     }
 
     /// As much of the body as has been read ahead; see

@@ -6,43 +6,43 @@ use tokio::time::Instant;
 
 use super::search::Sample;
 use super::slots::{Size, Slots};
+use crate::call::{self, Call, CallResult, WaitKind, cause_of, wait_in};
 use crate::classify::Health;
 use crate::error::{BoxError, ErrorKind, Fault};
 use crate::grpc;
-use crate::call::{self, Call, CallResult, WaitKind, cause_of, wait_in};
 use crate::service::{Admission, Gate, is_held};
-use crate::state::{Keyed, Line, Patience};
+use crate::state::{Keyed, QueueLimits, WaitQueue};
 use crate::telemetry::Cause;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Bulkhead {
     pub(super) size: Size,
-    pub(crate) patience: Patience,
-    pub(super) lines: Arc<Keyed<Line<Slots>>>,
+    pub(crate) limits: QueueLimits,
+    pub(super) queues: Arc<Keyed<WaitQueue<Slots>>>,
 }
 
 /// A slot, which is given back on drop unless the response body has taken it over.
 pub(crate) struct Permit {
-    line: Option<Arc<Line<Slots>>>,
+    queue: Option<Arc<WaitQueue<Slots>>>,
     round: Option<u64>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Claim(Arc<Line<Slots>>);
+pub(crate) struct Claim(Arc<WaitQueue<Slots>>);
 
 impl Permit {
-    fn new(line: Arc<Line<Slots>>) -> Self {
+    fn new(queue: Arc<WaitQueue<Slots>>) -> Self {
         Self {
-            round: line.read(Slots::round),
-            line: Some(line),
+            round: queue.read(Slots::round),
+            queue: Some(queue),
         }
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        if let Some(line) = &self.line {
-            line.update(Slots::release);
+        if let Some(queue) = &self.queue {
+            queue.update(Slots::release);
         }
     }
 }
@@ -52,19 +52,22 @@ impl Gate for Bulkhead {
     type Claim = Claim;
 
     fn try_admit(&self, call: &mut Call, _: &Parts) -> Result<Option<Permit>, Claim> {
-        let make = || Line::new(Slots::new(self.size));
-        let line = (self.lines.get_or_insert(call.dependency.id(), call.now, make)).into_owned();
-        match line.try_pass(&(), call.now) {
-            true => Ok(Some(Permit::new(line))),
-            false => Err(Claim(line)),
+        let make = || WaitQueue::new(Slots::new(self.size));
+        let queue = (self
+            .queues
+            .get_or_insert(call.dependency.id(), call.now, make))
+        .into_owned();
+        match queue.try_pass(&(), call.now) {
+            true => Ok(Some(Permit::new(queue))),
+            false => Err(Claim(queue)),
         }
     }
 
     fn admit(&self, claim: &mut Claim) -> Admission<Permit> {
-        let (Claim(line), patience) = (claim.clone(), self.patience);
+        let (Claim(queue), limits) = (claim.clone(), self.limits);
         Box::pin(async move {
-            let why = match wait_in(&line, &(), patience, WaitKind::Concurrency).await {
-                Ok(()) => return Ok(Some(Permit::new(line))),
+            let why = match wait_in(&queue, &(), limits, WaitKind::Concurrency).await {
+                Ok(()) => return Ok(Some(Permit::new(queue))),
                 Err(refusal) if refusal.queue_full => "the concurrency limit's queue is full",
                 Err(_) => "no slot under the concurrency limit came free in the time allowed",
             };
@@ -74,22 +77,22 @@ impl Gate for Bulkhead {
 
     /// An attempt that a gate above holds back leaves its slot to others.
     fn recheck(&self, _: &mut Call, permit: &mut Permit) -> Option<Claim> {
-        permit.line.clone().filter(|_| is_held()).map(Claim)
+        permit.queue.clone().filter(|_| is_held()).map(Claim)
     }
 
     fn settle<R>(&self, call: &mut Call, mut permit: Permit, result: &mut CallResult<R>)
     where
         R: Body<Error: Into<BoxError>> + 'static,
     {
-        if let (Some(line), Some(round)) = (&permit.line, permit.round)
+        if let (Some(queue), Some(round)) = (&permit.queue, permit.round)
             && let Some(sample) = sample(call, result)
         {
-            line.update(|slots| slots.record(round, sample));
+            queue.update(|slots| slots.record(round, sample));
         }
         if let Ok(response) = result
-            && let Some(line) = permit.line.take_if(|_| !response.body().is_end_stream())
+            && let Some(queue) = permit.queue.take_if(|_| !response.body().is_end_stream())
         {
-            response.body_mut().watch(line, 0);
+            response.body_mut().watch(queue, 0);
         }
     }
 }

@@ -1,12 +1,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::slots::Size;
 use super::gate::Bulkhead;
-use crate::check::{self, setting};
+use super::slots::Size;
 use crate::call::{Shared, shared_setters};
+use crate::check::{self, setting};
 use crate::service::{Attempt, AttemptFuture, GateFuture, Gated, Position, accessors, middleware};
-use crate::state::Patience;
+use crate::state::QueueLimits;
 
 /// Limits the calls in flight to each [`Dependency`](crate::Dependency).
 ///
@@ -55,15 +55,15 @@ impl ConcurrencyLimitLayer {
     }
 
     fn sized(size: Size) -> Self {
-        let patience = Patience {
+        let limits = QueueLimits {
             max_queue: 4096,
             max_wait: Duration::from_secs(30),
         };
         Self {
             bulkhead: Bulkhead {
                 size,
-                patience,
-                lines: Arc::default(),
+                limits,
+                queues: Arc::default(),
             },
             wait_chosen: false,
             shared: Shared::default(),
@@ -72,14 +72,14 @@ impl ConcurrencyLimitLayer {
 
     /// Sets the longest wait for a slot, 30 s by default. Keep it short to shed excess load.
     pub fn max_wait(mut self, limit: Duration) -> Self {
-        self.bulkhead.patience.max_wait = limit;
+        self.bulkhead.limits.max_wait = limit;
         self.wait_chosen = true;
         self
     }
 
     /// Sets how many callers may wait for one dependency, 4,096 by default.
     pub fn max_queue(mut self, callers: usize) -> Self {
-        self.bulkhead.patience.max_queue = callers;
+        self.bulkhead.limits.max_queue = callers;
         self
     }
 

@@ -15,5 +15,5 @@ mod layer;
 mod search;
 mod slots;
 
-pub use layer::{ConcurrencyLimit, ConcurrencyLimitLayer, ResponseFuture};
 pub(crate) use gate::Bulkhead;
+pub use layer::{ConcurrencyLimit, ConcurrencyLimitLayer, ResponseFuture};

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::search::{Sample, Search};
 use crate::body::{BodyEnd, BodyWatcher};
 use crate::clock;
-use crate::state::{Evictable, Line, Meter};
+use crate::state::{Evictable, Limiter, WaitQueue};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Size {
@@ -55,7 +55,7 @@ impl Slots {
     }
 }
 
-impl Meter for Slots {
+impl Limiter for Slots {
     type Cost = ();
 
     fn take(&mut self, _: Instant, (): &()) -> Result<(), Duration> {
@@ -76,13 +76,13 @@ impl Meter for Slots {
     }
 }
 
-impl BodyWatcher for Line<Slots> {
+impl BodyWatcher for WaitQueue<Slots> {
     fn ended(&self, _: u64, _: BodyEnd<'_>) {
         self.update(Slots::release);
     }
 }
 
-impl Evictable for Line<Slots> {
+impl Evictable for WaitQueue<Slots> {
     fn is_at_rest(&self, _: Instant) -> bool {
         self.read(|slots| slots.taken == 0)
     }

@@ -34,7 +34,9 @@ pub(super) fn attach_status(mut error: Error) -> Error {
     }
     let code = match error.kind() {
         ErrorKind::Timeout => Code::DeadlineExceeded,
-        ErrorKind::RateLimited | ErrorKind::Overloaded | ErrorKind::Refused => Code::ResourceExhausted,
+        ErrorKind::RateLimited | ErrorKind::Overloaded | ErrorKind::Refused => {
+            Code::ResourceExhausted
+        }
         // The caller's own stream ended the call, so the code is the one that tonic alone gives.
         _ if error.own_reset() == Some(h2::Reason::CANCEL) => Code::Cancelled,
         _ if error.fault() == Fault::UploadFailed => Code::Internal,

@@ -9,11 +9,13 @@ use tower_service::Service;
 
 use super::failover::Failover;
 use crate::body::{Body, ResponseBody};
+use crate::call::{
+    self, Call, CallResult, FinalCheck, Outcome, Outgoing, RequestCopy, cause_of, report_of,
+};
 use crate::classify::{Health, Verdict};
 use crate::error::{BoxError, ErrorKind};
-use crate::call::{Outgoing, self, Call, CallResult, FinalCheck, Outcome, RequestCopy, cause_of, report_of};
-use crate::service::Attempt;
 use crate::report::StopReason;
+use crate::service::Attempt;
 use crate::telemetry::{Cause, EventKind};
 
 pub(super) type Respond = Arc<dyn Fn(&Failure<'_>) -> Option<Response<Body>> + Send + Sync>;
@@ -37,7 +39,7 @@ impl Failure<'_> {
 
     /// The method of the request.
     pub fn method(&self) -> &Method {
-        &self.call.asked.method
+        &self.call.request.method
     }
 
     /// The URI of the request, as the caller gave it.
@@ -76,11 +78,12 @@ impl Alternatives {
         call::with(|call| {
             let cause = cause_of(&last.result);
             let respond = self.respond.as_ref().filter(|_| is_unavailable(&last));
-            let Some(response) = respond.and_then(|respond| respond(&Failure { call, cause })) else {
+            let Some(response) = respond.and_then(|respond| respond(&Failure { call, cause }))
+            else {
                 return last.pass_up(call);
             };
             (call.stop, call.verdict) = (Some(StopReason::FellBack), Verdict::success());
-            Ok(response.map(|body| ResponseBody::boxed(body, call.asked.grpc)))
+            Ok(response.map(|body| ResponseBody::boxed(body, call.request.grpc)))
         })
     }
 
@@ -90,10 +93,10 @@ impl Alternatives {
     {
         let (deadline, grpc) = call::with(|call| {
             // No alternative has seen the key, and nobody has said that it honours one.
-            (call.asked.keyed, call.key_header) = (false, None);
+            (call.request.keyed, call.key_header) = (false, None);
             (call.classifier, call.reports_attempts) = (None, None);
             (call.limits_are_borrowed, call.final_check) = (true, FinalCheck::None);
-            (call.deadline, call.asked.grpc)
+            (call.deadline, call.request.grpc)
         });
         for (index, alternative) in self.services.iter().enumerate() {
             let now = Instant::now();
@@ -120,7 +123,9 @@ impl Alternatives {
                 call.context.has_alternative =
                     index + 1 < self.services.len() || self.respond.is_some();
             });
-            let result = Attempt::new(alternative.service.clone()).call(request).await;
+            let result = Attempt::new(alternative.service.clone())
+                .call(request)
+                .await;
             let erase = |body| ResponseBody::boxed(Body::new(body), grpc);
             call::with(|call| {
                 let outcome = Outcome::new(call, result.map(|response| response.map(erase)));

@@ -11,11 +11,11 @@ use http_body_util::{BodyExt, Limited};
 use tokio::time::{Instant, timeout_at};
 use tower_service::Service;
 
-use super::credentials::{harmless_headers, without_secret_parameters};
 use super::any_service::AnyService;
+use super::credentials::{harmless_headers, without_secret_parameters};
 use crate::body::{Body, DEFAULT_REPLAY_CAP, Replay, ReplayBody};
-use crate::check::{self, Checked, setting};
 use crate::call::Outgoing;
+use crate::check::{self, Checked, setting};
 use crate::clock;
 use crate::error::BoxError;
 use crate::policy::Deadline;

@@ -2,8 +2,8 @@ use std::sync::Arc;
 
 use http::Response;
 
-use super::failover::Failover;
 use super::alternatives::{Alternatives, Failure};
+use super::failover::Failover;
 use super::service::{FallbackFuture, FallbackService};
 use crate::body::Body;
 use crate::call::{Shared, repeat_setters, shared_setters};
@@ -54,7 +54,10 @@ impl FallbackLayer {
 impl FallbackLayer {
     fn compose<S>(&self, inner: S) -> FallbackService<Arc<Alternatives>, S> {
         let alternatives = Some(Arc::new(self.alternatives.clone()));
-        FallbackService { alternatives, inner }
+        FallbackService {
+            alternatives,
+            inner,
+        }
     }
 
     fn shared(&self) -> Option<&Shared> {

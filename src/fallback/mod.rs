@@ -16,15 +16,15 @@
 //! );
 //! ```
 
+mod alternatives;
+mod any_service;
 mod credentials;
 mod failover;
 mod layer;
 mod service;
-mod alternatives;
-mod any_service;
 
+pub(crate) use alternatives::Alternatives;
+pub use alternatives::Failure;
 pub use failover::Failover;
 pub use layer::{Fallback, FallbackLayer, ResponseFuture};
 pub(crate) use service::FallbackService;
-pub(crate) use alternatives::Alternatives;
-pub use alternatives::Failure;

@@ -9,7 +9,7 @@ use pin_project::pin_project;
 use tower_service::Service;
 
 use super::alternatives::{Alternatives, is_unavailable};
-use crate::call::{Outgoing, self, Call, CallResult, Outcome, RequestCopy, Watch};
+use crate::call::{self, Call, CallResult, Outcome, Outgoing, RequestCopy, Watch};
 use crate::error::BoxError;
 use crate::service::{Next, always_ready};
 

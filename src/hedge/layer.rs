@@ -3,8 +3,8 @@ use std::time::Duration;
 
 use super::service::{Delay, HedgeFuture, HedgeService, Hedger};
 use crate::budget::{Accounts, Budget};
-use crate::check::{self, setting};
 use crate::call::{Shared, repeat_setters, shared_setters};
+use crate::check::{self, setting};
 use crate::service::{Attempt, AttemptFuture, Position, accessors, middleware};
 
 /// Sends a second attempt when the first is slow. The first good answer wins, and the other

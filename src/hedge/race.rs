@@ -91,7 +91,7 @@ where
             let call = self.hedge_call.get();
             let has_rival = first.is_some() || self.hedge.is_some();
             // A write may be rejected, as with a 404 or a 412, only because its rival has just succeeded.
-            let is_final = is_answer(outcome.verdict) && call.asked.method.is_safe();
+            let is_final = is_answer(outcome.verdict) && call.request.method.is_safe();
             if !has_rival || is_final || outcome.verdict.is_success() {
                 return Poll::Ready(outcome);
             }

@@ -13,7 +13,7 @@ use tower_service::Service;
 use super::latency::Latency;
 use super::race::Race;
 use crate::budget::Accounts;
-use crate::call::{Outgoing, self, Call, CallResult, RequestCopy};
+use crate::call::{self, Call, CallResult, Outgoing, RequestCopy};
 use crate::classify::Health;
 use crate::error::BoxError;
 use crate::service::{Next, always_ready};
@@ -80,13 +80,8 @@ where
     R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
 {
     #[inline(never)]
-    fn new(
-        hedger: &P,
-        call: &mut Call,
-        service: &S,
-        request: &Outgoing<B>,
-    ) -> Option<Box<Self>> {
-        if !call.repeatable && !call.asked.keyed {
+    fn new(hedger: &P, call: &mut Call, service: &S, request: &Outgoing<B>) -> Option<Box<Self>> {
+        if !call.repeatable && !call.request.keyed {
             return None;
         }
         let (delay, latency) = match &hedger.delay {

@@ -6,10 +6,10 @@ use http::request::Parts;
 use http::{HeaderName, HeaderValue, Method};
 
 use super::service::{KeyFuture, KeyService};
+use crate::call::{Call, Shared};
 use crate::check;
 use crate::error::Fault;
 use crate::header::IDEMPOTENCY_KEY;
-use crate::call::{Call, Shared};
 use crate::service::{Attempt, AttemptFuture, Position, accessors, middleware};
 
 use crate::report::Key;

@@ -6,7 +6,7 @@ use pin_project::pin_project;
 use tower_service::Service;
 
 use super::layer::IdempotencyKeyLayer;
-use crate::call::{Outgoing, self, CallResult};
+use crate::call::{self, CallResult, Outgoing};
 use crate::error::Fault;
 use crate::service::{Next, always_ready};
 

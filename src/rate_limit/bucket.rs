@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::rate::Rate;
 use crate::clock;
-use crate::state::Meter;
+use crate::state::Limiter;
 
 /// Timers wake a millisecond or more late, which would cap any rate at 1,000 a second. So while
 /// callers are queued, a bucket keeps the tokens of this many seconds beyond its burst...
@@ -188,7 +188,7 @@ impl Buckets {
     }
 }
 
-impl Meter for Buckets {
+impl Limiter for Buckets {
     type Cost = Charge;
 
     #[inline]

@@ -4,8 +4,8 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::bucket::Charge;
-use super::supply::Supply;
-use crate::state::Line;
+use super::tokens::Tokens;
+use crate::state::WaitQueue;
 
 /// What a request takes from the rate limits. Put it in the request's extensions.
 ///
@@ -20,7 +20,7 @@ pub struct Cost {
 /// The latest attempt's charge at one limiter.
 #[derive(Debug)]
 struct Payment {
-    line: Arc<Line<Supply>>,
+    queue: Arc<WaitQueue<Tokens>>,
     charge: Charge,
     /// The units that have not been corrected.
     estimated: Charge,
@@ -31,7 +31,7 @@ impl Drop for Payment {
     fn drop(&mut self) {
         for (unit, amount) in &self.estimated.units {
             let amount = *amount as f64;
-            (self.line).update(|supply| supply.settle(unit, amount, amount, Instant::now()));
+            (self.queue).update(|tokens| tokens.settle(unit, amount, amount, Instant::now()));
         }
     }
 }
@@ -65,7 +65,7 @@ impl Cost {
     pub fn correct(&self, unit: &str, actual: u64) {
         let unit = unit.trim();
         for Payment {
-            line,
+            queue,
             charge,
             estimated,
         } in self.paid.lock().iter_mut()
@@ -76,19 +76,19 @@ impl Cost {
                 .extract_if(.., |(name, _)| name.eq_ignore_ascii_case(unit))
                 .count()
                 > 0;
-            line.update(|supply| match is_first {
-                true => supply.settle(unit, paid, actual as f64, now),
-                false => supply.adjust(unit, actual as f64 - paid, now),
+            queue.update(|tokens| match is_first {
+                true => tokens.settle(unit, paid, actual as f64, now),
+                false => tokens.adjust(unit, actual as f64 - paid, now),
             });
             set(charge, unit, actual);
         }
     }
 
-    pub(super) fn record_payment(&self, line: &Arc<Line<Supply>>) {
+    pub(super) fn record_payment(&self, queue: &Arc<WaitQueue<Tokens>>) {
         let mut paid = self.paid.lock();
-        paid.retain(|payment| !Arc::ptr_eq(&payment.line, line));
+        paid.retain(|payment| !Arc::ptr_eq(&payment.queue, queue));
         paid.push(Payment {
-            line: line.clone(),
+            queue: queue.clone(),
             charge: self.charge.clone(),
             estimated: self.charge.clone(),
         });

@@ -5,14 +5,13 @@ use std::time::Duration;
 use http::HeaderMap;
 use http::request::Parts;
 
-use super::advertised::Quota;
-use super::ceiling::{Ceiling, Sharing};
-use super::pacing::Pacing;
+use super::gate::{RateGate, Sharing};
 use super::rate::Rate;
-use crate::check::{self, setting};
 use crate::call::{Shared, shared_setters};
+use crate::check::{self, setting};
+use crate::quota::{Quota, QuotaGate};
 use crate::service::{Attempt, AttemptFuture, GateFuture, Gated, Position, accessors, middleware};
-use crate::state::Patience;
+use crate::state::QueueLimits;
 
 /// Spaces calls out to a rate that you set, and slows further when the server throttles.
 ///
@@ -24,8 +23,8 @@ use crate::state::Patience;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct RateLimitLayer {
-    pub(crate) pacing: Pacing,
-    pub(crate) ceiling: Ceiling,
+    pub(crate) quota: QuotaGate,
+    pub(crate) rate: RateGate,
     /// `max_wait` was called, so even a value equal to the default is the user's choice.
     pub(crate) wait_chosen: bool,
     pub(crate) shared: Shared,
@@ -34,13 +33,13 @@ pub struct RateLimitLayer {
 impl RateLimitLayer {
     /// Sets no rate of its own, and only follows the server's quota.
     pub fn adaptive() -> Self {
-        let patience = Patience {
+        let limits = QueueLimits {
             max_queue: 65_536,
             max_wait: Duration::from_secs(300),
         };
         Self {
-            pacing: Pacing::new(patience),
-            ceiling: Ceiling::new(patience),
+            quota: QuotaGate::new(limits),
+            rate: RateGate::new(limits),
             wait_chosen: false,
             shared: Shared::default(),
         }
@@ -50,7 +49,7 @@ impl RateLimitLayer {
     ///
     /// # Panics
     ///
-    /// If `requests` is zero.
+    /// If `requests` or `period` is zero.
     #[track_caller]
     pub fn new(requests: u64, period: Duration) -> Self {
         Self::adaptive().and(Rate::new(requests, period))
@@ -70,9 +69,9 @@ impl RateLimitLayer {
 
     /// Adds a limit that must hold as well.
     pub fn and(mut self, rate: Rate) -> Self {
-        let mut rates = self.ceiling.rates();
+        let mut rates = self.rate.rates();
         rates.push(rate);
-        self.ceiling.start_afresh(rates);
+        self.rate.start_afresh(rates);
         self
     }
 
@@ -84,57 +83,57 @@ impl RateLimitLayer {
     #[track_caller]
     pub fn burst(mut self, burst: u64) -> Self {
         let burst = setting("burst", check::positive(burst));
-        let mut rates = self.ceiling.rates();
+        let mut rates = self.rate.rates();
         setting("burst", rates.last_mut().ok_or("needs a rate to apply to")).burst = burst;
-        self.ceiling.start_afresh(rates);
+        self.rate.start_afresh(rates);
         self
     }
 
     /// Replaces all rates on the live limiter, for every clone and for callers already waiting.
     pub fn set_rates(&self, rates: impl IntoIterator<Item = Rate>) {
-        self.ceiling.set_rates(rates.into_iter().collect());
+        self.rate.set_rates(rates.into_iter().collect());
     }
 
     /// Gives each value of `key_of` its own allowance, in place of each dependency. Only a hash
     /// of the key is kept.
     pub fn key_by<K: Hash>(mut self, key_of: impl Fn(&Parts) -> K + Send + Sync + 'static) -> Self {
-        self.ceiling.sharing = Sharing::By(Arc::new(key_of));
+        self.rate.sharing = Sharing::By(Arc::new(key_of));
         self
     }
 
     /// Makes all calls share one allowance, whatever their dependency.
     pub fn unkeyed(mut self) -> Self {
-        self.ceiling.sharing = Sharing::All;
+        self.rate.sharing = Sharing::All;
         self
     }
 
     /// Holds the rates over all the processes of a fleet, in place of this one alone. A pause that
     /// a server asks of one process then holds them all.
     #[cfg(feature = "redis")]
-    pub fn fleet(mut self, fleet: super::fleet::Fleet) -> Self {
-        self.pacing.fleet = Some(Arc::new(super::fleet::Pauses::new(fleet.clone())));
-        self.ceiling.fleet = Some(Arc::new(fleet));
+    pub fn fleet(mut self, fleet: crate::fleet::Fleet) -> Self {
+        self.quota.fleet = Some(Arc::new(crate::quota::Pauses::new(fleet.clone())));
+        self.rate.fleet = Some(Arc::new(fleet));
         self
     }
 
     /// Counts a request that has no [`Cost`](crate::Cost) as `cost_of` requests.
     pub fn cost_by(mut self, cost_of: impl Fn(&Parts) -> u64 + Send + Sync + 'static) -> Self {
-        self.ceiling.cost_by = Some(Arc::new(cost_of));
+        self.rate.cost_by = Some(Arc::new(cost_of));
         self
     }
 
     /// Sets the longest wait in the queue, 5 minutes by default.
     pub fn max_wait(mut self, limit: Duration) -> Self {
-        self.ceiling.patience.max_wait = limit;
-        self.pacing.patience.max_wait = limit;
+        self.rate.limits.max_wait = limit;
+        self.quota.limits.max_wait = limit;
         self.wait_chosen = true;
         self
     }
 
     /// Sets how many callers may wait for one allowance, 65,536 by default.
     pub fn max_queue(mut self, callers: usize) -> Self {
-        self.ceiling.patience.max_queue = callers;
-        self.pacing.patience.max_queue = callers;
+        self.rate.limits.max_queue = callers;
+        self.quota.limits.max_queue = callers;
         self
     }
 
@@ -145,7 +144,7 @@ impl RateLimitLayer {
 
     /// Sets whether the server's throttling and quota headers slow calls down. They do by default.
     pub fn follow_server(mut self, follow: bool) -> Self {
-        self.pacing.enabled = follow;
+        self.quota.enabled = follow;
         self
     }
 
@@ -155,7 +154,7 @@ impl RateLimitLayer {
         mut self,
         key_of: impl Fn(&Parts) -> K + Send + Sync + 'static,
     ) -> Self {
-        self.pacing.quota_by = Some(Arc::new(key_of));
+        self.quota.quota_by = Some(Arc::new(key_of));
         self
     }
 
@@ -179,7 +178,7 @@ impl RateLimitLayer {
         mut self,
         read: impl Fn(&HeaderMap) -> Option<Quota> + Send + Sync + 'static,
     ) -> Self {
-        self.pacing.formats.add(Arc::new(read));
+        self.quota.formats.add(Arc::new(read));
         self
     }
 
@@ -187,10 +186,10 @@ impl RateLimitLayer {
 
     /// Makes a clone of `old` a clone of `new`, keeping the limits in which it differed.
     pub(crate) fn follow_replacement(&mut self, old: &Self, new: &Self) {
-        if !self.ceiling.shares_allowance_with(&old.ceiling) {
+        if !self.rate.shares_allowance_with(&old.rate) {
             return;
         }
-        let (own, inherited) = (self.ceiling.patience, old.ceiling.patience);
+        let (own, inherited) = (self.rate.limits, old.rate.limits);
         let mut next = new.clone();
         if own.max_wait != inherited.max_wait {
             next = next.max_wait(own.max_wait);
@@ -198,18 +197,18 @@ impl RateLimitLayer {
         if own.max_queue != inherited.max_queue {
             next = next.max_queue(own.max_queue);
         }
-        if self.pacing.enabled != old.pacing.enabled {
-            next = next.follow_server(self.pacing.enabled);
+        if self.quota.enabled != old.quota.enabled {
+            next = next.follow_server(self.quota.enabled);
         }
         *self = next;
     }
 }
 
 impl RateLimitLayer {
-    fn compose<S>(&self, inner: S) -> Gated<Arc<Pacing>, FixedRate<S>> {
-        let gate = Some(Arc::new(self.ceiling.clone()));
+    fn compose<S>(&self, inner: S) -> Gated<Arc<QuotaGate>, FixedRate<S>> {
+        let gate = Some(Arc::new(self.rate.clone()));
         let inner = Gated { gate, inner };
-        let gate = (self.pacing.enabled).then(|| Arc::new(self.pacing.clone()));
+        let gate = (self.quota.enabled).then(|| Arc::new(self.quota.clone()));
         Gated { gate, inner }
     }
 
@@ -222,14 +221,14 @@ impl RateLimitLayer {
     }
 }
 
-type FixedRate<S> = Gated<Arc<Ceiling>, S>;
-type FixedRateFuture<S, B, F> = GateFuture<Arc<Ceiling>, Ceiling, S, B, F>;
+type FixedRate<S> = Gated<Arc<RateGate>, S>;
+type FixedRateFuture<S, B, F> = GateFuture<Arc<RateGate>, RateGate, S, B, F>;
 
 middleware!(
     RateLimitLayer => RateLimit, any,
-    Gated<Arc<Pacing>, FixedRate<Attempt<S>>>,
+    Gated<Arc<QuotaGate>, FixedRate<Attempt<S>>>,
     GateFuture<
-        Arc<Pacing>, Pacing, FixedRate<Attempt<S>>, B,
+        Arc<QuotaGate>, QuotaGate, FixedRate<Attempt<S>>, B,
         FixedRateFuture<Attempt<S>, B, AttemptFuture<S, B, F, R>>,
     >,
 );

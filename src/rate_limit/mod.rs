@@ -13,27 +13,16 @@
 //! cost.correct("tokens", 950);
 //! ```
 
-mod account;
-mod advertised;
 mod bucket;
-mod caller;
-mod ceiling;
 mod cost;
-#[cfg_attr(
-    not(feature = "redis"),
-    allow(dead_code, reason = "only Redis makes a fleet")
-)]
-pub(crate) mod fleet;
-mod key_by;
-mod lane;
+#[cfg(feature = "redis")]
+mod fleet;
+mod gate;
 mod layer;
-mod pacer;
-mod pacing;
 mod rate;
-mod scope;
-mod supply;
+mod tokens;
 
-pub use advertised::Quota;
+pub use crate::quota::Quota;
 pub use cost::Cost;
 pub use layer::{RateLimit, RateLimitLayer, ResponseFuture};
 pub use rate::Rate;

@@ -19,12 +19,12 @@ impl Rate {
     ///
     /// # Panics
     ///
-    /// If `amount` is zero.
+    /// If `amount` or `period` is zero.
     #[track_caller]
     pub fn new(amount: u64, period: Duration) -> Self {
         Self {
             amount: setting("rate", check::positive(amount)),
-            period,
+            period: setting("period", check::time_limit(period)),
             burst: 1,
             unit: None,
         }

@@ -7,7 +7,7 @@ use redis::aio::ConnectionLike;
 use super::script::{AnyConnection, Script, key_name, millis};
 use crate::check::{self, setting};
 use crate::error::BoxError;
-use crate::rate_limit::fleet::{Delivery, Fleet, Ledger, Name, Order, Pause};
+use crate::fleet::{Fleet, FleetStore, Name, Pause, TokenGrant, TokenRequest};
 
 static BUCKET: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("bucket.lua")));
 static PAUSE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("pause.lua")));
@@ -41,14 +41,14 @@ struct RedisLedger {
     pauses: String,
 }
 
-impl Ledger for RedisLedger {
-    fn order(&self, order: &Order) -> BoxFuture<'_, Result<Delivery, BoxError>> {
+impl FleetStore for RedisLedger {
+    fn order(&self, order: &TokenRequest) -> BoxFuture<'_, Result<TokenGrant, BoxError>> {
         let key = key_name(&self.buckets, &order.bucket.0);
         let bucket = (order.per_second, order.capacity, order.correction);
         let wanted = (order.lowest_level, order.at_least, order.at_most);
         Box::pin(async move {
             let (tokens, level) = self.connection.run(&BUCKET, &key, (bucket, wanted)).await?;
-            Ok(Delivery { tokens, level })
+            Ok(TokenGrant { tokens, level })
         })
     }
 

@@ -26,7 +26,7 @@ mod script;
 #[cfg(feature = "deduplication")]
 mod store;
 
-pub use crate::rate_limit::fleet::Fleet;
+pub use crate::fleet::Fleet;
 pub use connection::Connection;
 #[cfg(feature = "deduplication")]
 pub use store::RedisStore;

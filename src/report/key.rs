@@ -21,7 +21,9 @@ impl Key {
             Self::Given(value) => **value == *sent,
             Self::Random { uuid, .. } => {
                 let sent = sent.as_bytes();
-                let bare = sent.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\""));
+                let bare = sent
+                    .strip_prefix(b"\"")
+                    .and_then(|rest| rest.strip_suffix(b"\""));
                 Uuid::try_parse_ascii(bare.unwrap_or(sent)) == Ok(*uuid)
             }
         }

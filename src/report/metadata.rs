@@ -54,7 +54,7 @@ impl Report {
             processed: text()?.parse().ok()?,
             processed_earlier: text()?.parse().ok()?,
             key: fields.next().and_then(secret),
-            paced: None,
+            backpressure: None,
         })
     }
 }

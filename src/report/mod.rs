@@ -8,7 +8,7 @@ use std::fmt;
 
 use http::{HeaderValue, Response};
 
-use crate::classify::Paced;
+use crate::classify::Backpressure;
 
 pub(crate) use key::Key;
 pub use stop::StopReason;
@@ -26,7 +26,7 @@ pub struct Report {
     /// for the request being untouched.
     pub(crate) processed_earlier: bool,
     pub(crate) key: Option<HeaderValue>,
-    pub(crate) paced: Option<Paced>,
+    pub(crate) backpressure: Option<Backpressure>,
 }
 
 impl Report {
@@ -37,7 +37,7 @@ impl Report {
         processed: true,
         processed_earlier: false,
         key: None,
-        paced: None,
+        backpressure: None,
     };
 
     pub(crate) fn stored_in(extensions: &http::Extensions) -> Self {

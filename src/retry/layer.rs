@@ -7,8 +7,8 @@ use super::plan::Rules;
 use super::policy::Policy;
 use super::service::{RetryFuture, RetryService};
 use crate::budget::{Accounts, Budget};
-use crate::classify::ResponseView;
 use crate::call::{Shared, repeat_setters, shared_setters};
+use crate::classify::ResponseView;
 use crate::service::{Attempt, AttemptFuture, Position, accessors, middleware};
 
 /// Retries failed attempts with backoff, within a budget, and never sooner than the server asked.

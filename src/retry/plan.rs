@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::backoff::Backoff;
-use crate::classify::Paced;
+use crate::classify::Backpressure;
 use crate::clock;
 use crate::report::StopReason;
 
@@ -30,7 +30,7 @@ pub(super) struct Failure {
     pub(super) turned_away: bool,
     /// An earlier attempt with the same key is still running.
     pub(super) in_progress: bool,
-    pub(super) paced: Option<Paced>,
+    pub(super) backpressure: Option<Backpressure>,
 }
 
 pub(super) struct Step {
@@ -72,7 +72,8 @@ impl Plan {
             return self.wait_for_answer(rules, delay, time_left);
         }
         // gRPC's pushback never adds attempts.
-        let waiting_its_turn = !failure.grpc && failure.paced.is_some_and(|paced| paced.accepting);
+        let waiting_its_turn =
+            !failure.grpc && failure.backpressure.is_some_and(|paced| paced.accepting);
         let is_free = waiting_its_turn && self.throttled_retries < rules.max_throttled_retries;
         if is_free {
             self.throttled_retries += 1;
@@ -93,7 +94,7 @@ impl Plan {
         }
         Ok(Step {
             wait,
-            costs_a_token: !failure.paced.is_some_and(|paced| paced.accepting),
+            costs_a_token: !failure.backpressure.is_some_and(|paced| paced.accepting),
         })
     }
 

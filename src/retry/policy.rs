@@ -40,13 +40,13 @@ impl Policy {
         }
         let failure = Failure {
             server_delay: outcome.verdict.delay,
-            grpc: call.asked.grpc,
+            grpc: call.request.grpc,
             turned_away: outcome
                 .result
                 .as_ref()
                 .is_err_and(|error| matches!(error.fault(), Fault::Declined | Fault::Cancelled)),
             in_progress: outcome.verdict.in_progress,
-            paced: outcome.verdict.paced,
+            backpressure: outcome.verdict.backpressure,
         };
         call.now = Instant::now();
         let time_left = call
@@ -90,7 +90,7 @@ fn worthwhile_and_safe<R>(call: &Call, outcome: &Outcome<R>) -> Result<(), StopR
         _ if !outcome.verdict.retry => Err(NotRetryable),
         // Whoever sent the request can wait for itself.
         _ if call.proxied && outcome.verdict.asks_to_wait() => Err(RetryDisabled),
-        _ if call.repeatable || call.asked.keyed => Ok(()),
+        _ if call.repeatable || call.request.keyed => Ok(()),
         // A key layer below would make a new key, and a server that asks for the request again
         // counts on seeing the old one.
         _ if outcome.verdict.processed && below.is_some_and(|report| report.key.is_some()) => {
@@ -101,7 +101,11 @@ fn worthwhile_and_safe<R>(call: &Call, outcome: &Outcome<R>) -> Result<(), StopR
     }
 }
 
-pub(super) fn give_up<R>(call: &mut Call, mut outcome: Outcome<R>, reason: StopReason) -> CallResult<R> {
+pub(super) fn give_up<R>(
+    call: &mut Call,
+    mut outcome: Outcome<R>,
+    reason: StopReason,
+) -> CallResult<R> {
     withdraw_invitation(call, &mut outcome);
     call.stop = Some(reason);
     call.emit(EventKind::GaveUp {
@@ -115,12 +119,11 @@ pub(super) fn give_up<R>(call: &mut Call, mut outcome: Outcome<R>, reason: StopR
 /// A server that asks for a write again counts on our key, or knows nothing of an earlier hop.
 /// A proxy that passed that on would have its own client make the write twice.
 fn withdraw_invitation<R>(call: &Call, outcome: &mut Outcome<R>) {
-    let (keyed_below, earlier_below) =
-        report_of(&outcome.result).map_or((false, false), |below| {
-            (below.key.is_some(), below.processed_earlier)
-        });
+    let (keyed_below, earlier_below) = report_of(&outcome.result).map_or((false, false), |below| {
+        (below.key.is_some(), below.processed_earlier)
+    });
     let invites = outcome.verdict.retry && (outcome.verdict.permits_repeat() || earlier_below);
-    let keyed = call.asked.keyed || keyed_below;
+    let keyed = call.request.keyed || keyed_below;
     let acted = earlier_below || (keyed && call.attempts.processed);
     if let Ok(response) = &mut outcome.result
         && invites

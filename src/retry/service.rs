@@ -12,7 +12,7 @@ use tower_service::Service;
 use super::plan::Plan;
 use super::policy::{Policy, give_up};
 use crate::budget::CallBudget;
-use crate::call::{Outgoing, self, Call, CallResult, Outcome, RequestCopy};
+use crate::call::{self, Call, CallResult, Outcome, Outgoing, RequestCopy};
 use crate::error::{BoxError, Fault};
 use crate::grpc;
 use crate::report::StopReason;
@@ -41,7 +41,10 @@ where
             call.reports_attempts = Some(call.observer.hook().cloned());
             call.replay_cap = self.policy.replay_cap;
             let budget = self.policy.accounts.of(call.dependency.id(), call.now);
-            (RequestCopy::of(call, &request, call.replay_cap), budget.lending())
+            (
+                RequestCopy::of(call, &request, call.replay_cap),
+                budget.lending(),
+            )
         });
         let retries = Retries {
             policy: self.policy.clone(),
@@ -106,11 +109,15 @@ where
                     return Poll::Ready(result);
                 }
                 this.attempt.set(None);
-                if let ControlFlow::Break(result) = call::with(|call| this.retries.judge(call, result)) {
+                if let ControlFlow::Break(result) =
+                    call::with(|call| this.retries.judge(call, result))
+                {
                     return Poll::Ready(result);
                 }
             }
-            if let ControlFlow::Break(result) = ready!(this.retries.poll_retry(this.attempt.as_mut(), cx)) {
+            if let ControlFlow::Break(result) =
+                ready!(this.retries.poll_retry(this.attempt.as_mut(), cx))
+            {
                 return Poll::Ready(result);
             }
         }
@@ -128,8 +135,8 @@ where
     #[cold]
     fn judge(&mut self, call: &mut Call, result: CallResult<R>) -> ControlFlow<CallResult<R>> {
         let outcome = Outcome::new(call, result);
-        let (mut plan, last) = (self.failed.take())
-            .map_or_else(Default::default, |failed| (failed.plan, failed.last));
+        let (mut plan, last) =
+            (self.failed.take()).map_or_else(Default::default, |failed| (failed.plan, failed.last));
         if let Some(last) = last.filter(|_| outcome.is_refusal()) {
             let stop = match outcome.result {
                 Err(error) if error.fault() == Fault::Expired => StopReason::Deadline,
@@ -173,9 +180,12 @@ where
         let request = call::with(|call| {
             (call.now, call.context.is_retry) = (Instant::now(), true);
             let mut request = self.copy.as_ref()?.request(call)?;
-            if call.asked.grpc && failed.plan.retries > 0 {
+            if call.request.grpc && failed.plan.retries > 0 {
                 let earlier = failed.plan.retries.into();
-                request.head.headers.insert(&grpc::PREVIOUS_ATTEMPTS, earlier);
+                request
+                    .head
+                    .headers
+                    .insert(&grpc::PREVIOUS_ATTEMPTS, earlier);
             }
             Some(request)
         });

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use tower_service::Service;
 
 use super::inner::{Next, always_ready};
-use crate::call::{Outgoing, self, Attempts, Call, CallResult, FinalCheck, Reached};
+use crate::call::{self, Attempts, Call, CallResult, FinalCheck, Outgoing, Reached};
 use crate::error::{BoxError, Error};
 
 /// A wait for admission. `None` lets the attempt through with no permit.
@@ -193,7 +193,8 @@ where
             return Poll::Pending;
         };
         // A call below may have counted an attempt that never left its queue.
-        let permit = admission.inspect_err(|_| call::with(|call| call.attempts = *this.attempts))?;
+        let permit =
+            admission.inspect_err(|_| call::with(|call| call.attempts = *this.attempts))?;
         if let Some(waiting) = this.waiting.take() {
             let Waiting { gate, unsent, .. } = *waiting;
             *this.admitted = permit.map(|permit| (gate, permit));

@@ -11,7 +11,7 @@ use pin_project::pin_project;
 use super::attempt::WatchedParts;
 use super::inner::Next;
 use super::join::{Offer, Position};
-use crate::call::{Outgoing, self, Call, CallResult, OwnedCall, Shared, Watch};
+use crate::call::{self, Call, CallResult, Outgoing, OwnedCall, Shared, Watch};
 use crate::dependency::ServiceId;
 use crate::telemetry::Observer;
 
@@ -79,10 +79,7 @@ impl<S> Scope<S> {
     }
 
     #[cold]
-    fn call_with_own_observer<B>(
-        &mut self,
-        request: Outgoing<B>,
-    ) -> ScopeFuture<S::Future, S::Body>
+    fn call_with_own_observer<B>(&mut self, request: Outgoing<B>) -> ScopeFuture<S::Future, S::Body>
     where
         S: Next<B>,
     {

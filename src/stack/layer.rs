@@ -1,13 +1,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::call::{Shared, Slot, repeat_setters, shared_setters};
 use crate::circuit_breaker::{CircuitBreakerHandle, CircuitBreakerLayer};
 use crate::concurrency_limit::{Bulkhead, ConcurrencyLimitLayer};
 use crate::dependency::Selector;
 use crate::fallback::{Alternatives, FallbackLayer};
 use crate::hedge::{HedgeLayer, Hedger};
 use crate::idempotency::IdempotencyKeyLayer;
-use crate::call::{Shared, Slot, repeat_setters, shared_setters};
 use crate::rate_limit::RateLimitLayer;
 use crate::retry::RetryLayer;
 use crate::telemetry::{Observer, Stats, StatsCounters};
@@ -82,24 +82,44 @@ impl ResilienceLayer {
     }
 
     /// Limits the whole call: queues, attempts, waits and the response body.
+    ///
+    /// # Panics
+    ///
+    /// If `limit` is zero.
+    #[track_caller]
     pub fn deadline(mut self, limit: Duration) -> Self {
         self.timeout = self.timeout.deadline(limit);
         self
     }
 
     /// Limits each attempt, until the response head; see [`TimeoutLayer::attempt_timeout`].
+    ///
+    /// # Panics
+    ///
+    /// If `limit` is zero.
+    #[track_caller]
     pub fn attempt_timeout(mut self, limit: Duration) -> Self {
         self.timeout = self.timeout.attempt_timeout(limit);
         self
     }
 
     /// Limits silence in the response body.
+    ///
+    /// # Panics
+    ///
+    /// If `limit` is zero.
+    #[track_caller]
     pub fn idle_timeout(mut self, limit: Duration) -> Self {
         self.timeout = self.timeout.idle_timeout(limit);
         self
     }
 
     /// Limits how long a streamed upload may make no progress.
+    ///
+    /// # Panics
+    ///
+    /// If `limit` is zero.
+    #[track_caller]
     pub fn upload_stall_timeout(mut self, limit: Duration) -> Self {
         self.timeout = self.timeout.upload_stall_timeout(limit);
         self
@@ -125,7 +145,8 @@ impl ResilienceLayer {
 
     /// Replaces the circuit breaker.
     pub fn circuit_breaker(mut self, mut layer: CircuitBreakerLayer) -> Self {
-        self.shared.take_from_layer(Slot::Breaker, &mut layer.shared);
+        self.shared
+            .take_from_layer(Slot::Breaker, &mut layer.shared);
         for (_, other) in &mut self.overrides {
             other.breaker.share_circuits_of(&layer);
         }
@@ -135,7 +156,8 @@ impl ResilienceLayer {
 
     /// Replaces the rate limiter, also in the [overrides](Self::for_dependency) that share it.
     pub fn rate_limit(mut self, mut layer: RateLimitLayer) -> Self {
-        self.shared.take_from_layer(Slot::RateLimit, &mut layer.shared);
+        self.shared
+            .take_from_layer(Slot::RateLimit, &mut layer.shared);
         for (_, other) in &mut self.overrides {
             other
                 .rate_limit
@@ -162,7 +184,8 @@ impl ResilienceLayer {
 
     /// Adds failover or a fallback response. The deadline covers the alternatives too.
     pub fn fallback(mut self, mut layer: FallbackLayer) -> Self {
-        self.shared.take_from_layer(Slot::Fallback, &mut layer.shared);
+        self.shared
+            .take_from_layer(Slot::Fallback, &mut layer.shared);
         self.alternatives = Some(layer.alternatives);
         self
     }

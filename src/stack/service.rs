@@ -12,7 +12,7 @@ use tower_service::Service;
 
 use super::layer::ResilienceLayer;
 use crate::body::{ReplayBody, ResponseBody};
-use crate::call::{Outgoing, CallResult};
+use crate::call::{CallResult, Outgoing};
 use crate::dependency::ServiceId;
 use crate::error::{BoxError, Error};
 use crate::fallback::FallbackService;
@@ -47,16 +47,19 @@ impl ResilienceLayer {
 
         // Innermost first.
         let inner = Attempt::new(inner);
-        let inner = Gated::new(Some(&layer.rate_limit.ceiling), inner);
+        let inner = Gated::new(Some(&layer.rate_limit.rate), inner);
         let inner = Gated::new(layer.bulkhead.as_ref(), inner);
-        let inner = Gated::new(Some(&layer.rate_limit.pacing), inner);
+        let inner = Gated::new(Some(&layer.rate_limit.quota), inner);
         let inner = Gated::new(Some(&layer.breaker.breaker), inner);
         let hedger = layer.hedger.as_ref();
         let inner = HedgeService { hedger, inner };
         let policy = &layer.retry.policy;
         let inner = RetryService { policy, inner };
         let alternatives = layer.alternatives.as_ref();
-        let inner = FallbackService { alternatives, inner };
+        let inner = FallbackService {
+            alternatives,
+            inner,
+        };
         let keys = layer.keys.as_ref();
         let inner = KeyService { keys, inner };
         let timeout = &layer.timeout;

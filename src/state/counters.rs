@@ -1,4 +1,4 @@
-//! Counters that threads can raise without fighting over a cache line.
+//! Counters that threads can raise without fighting over a cache queue.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

@@ -2,12 +2,12 @@
 
 mod counters;
 mod keyed;
-mod line;
+mod queue;
 mod summarized;
 mod sync;
 mod waiters;
 
 pub(crate) use counters::Counters;
 pub(crate) use keyed::{Evictable, Keyed};
-pub(crate) use line::{Line, Meter, Patience, Refusal};
+pub(crate) use queue::{Limiter, QueueLimits, Refusal, WaitQueue};
 pub(crate) use summarized::{Summarize, Summarized};

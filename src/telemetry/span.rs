@@ -13,7 +13,11 @@ const KNOWN_METHODS: [&str; 10] = [
 ];
 
 #[inline]
-pub(crate) fn attempt_span(dependency: &Dependency, method: &Method, resend_count: u32) -> Option<Box<Span>> {
+pub(crate) fn attempt_span(
+    dependency: &Dependency,
+    method: &Method,
+    resend_count: u32,
+) -> Option<Box<Span>> {
     // With tracing's `log` feature, which axum turns on, even a disabled span evaluates its fields.
     if LevelFilter::current() < LevelFilter::INFO {
         return None;

@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use super::service::TimeoutService;
 use crate::call::{Limit, Limits, Shared};
+use crate::check::{self, setting};
 use crate::service::{Attempt, AttemptFuture, Position, accessors, middleware};
 
 /// Ends calls that take too long, with an error that names the [`Phase`](crate::Phase).
@@ -17,11 +18,21 @@ pub struct TimeoutLayer {
 
 impl TimeoutLayer {
     /// Limits each attempt to `attempt_timeout`, with the default idle and stall limits.
+    ///
+    /// # Panics
+    ///
+    /// If it is zero.
+    #[track_caller]
     pub fn new(attempt_timeout: Duration) -> Self {
         Self::default().attempt_timeout(attempt_timeout)
     }
 
     /// Sets a deadline and no other limit.
+    ///
+    /// # Panics
+    ///
+    /// If it is zero.
+    #[track_caller]
     pub fn whole_call(deadline: Duration) -> Self {
         Self {
             limits: Limits::NONE,
@@ -45,26 +56,47 @@ impl TimeoutLayer {
 
     /// Limits the wait for the response head, counted from the end of a streamed upload. The wait
     /// for the inner service to be ready gets the same limit, separately.
+    ///
+    /// # Panics
+    ///
+    /// If `limit` is zero.
+    #[track_caller]
     pub fn attempt_timeout(mut self, limit: Duration) -> Self {
-        self.limits.attempt = Limit::Set(limit);
+        self.limits.attempt = Limit::Set(setting("attempt_timeout", check::time_limit(limit)));
         self
     }
 
     /// Limits everything below this layer: queues, attempts, waits and the response body.
+    ///
+    /// # Panics
+    ///
+    /// If `limit` is zero.
+    #[track_caller]
     pub fn deadline(mut self, limit: Duration) -> Self {
-        self.deadline = Some(limit);
+        self.deadline = Some(setting("deadline", check::time_limit(limit)));
         self
     }
 
     /// Limits silence in the response body. Time counts only while the reader waits for the server.
+    ///
+    /// # Panics
+    ///
+    /// If `limit` is zero.
+    #[track_caller]
     pub fn idle_timeout(mut self, limit: Duration) -> Self {
-        self.limits.idle = Limit::Set(limit);
+        self.limits.idle = Limit::Set(setting("idle_timeout", check::time_limit(limit)));
         self
     }
 
     /// Limits how long a streamed upload may make no progress.
+    ///
+    /// # Panics
+    ///
+    /// If `limit` is zero.
+    #[track_caller]
     pub fn upload_stall_timeout(mut self, limit: Duration) -> Self {
-        self.limits.upload_stall = Limit::Set(limit);
+        self.limits.upload_stall =
+            Limit::Set(setting("upload_stall_timeout", check::time_limit(limit)));
         self
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tower_service::Service;
 
 use super::layer::TimeoutLayer;
-use crate::call::{Outgoing, self, Call, Limit, Limits, Reached};
+use crate::call::{self, Call, Limit, Limits, Outgoing, Reached};
 use crate::clock;
 use crate::policy::RequestPolicy;
 use crate::service::{Next, always_ready};
@@ -50,7 +50,7 @@ impl TimeoutLayer {
             upload_stall,
             idle,
         } = &mut call.limits;
-        if call.asked.grpc {
+        if call.request.grpc {
             drop_default(idle);
             drop_default(upload_stall);
             if call.deadline.is_some() {

@@ -149,7 +149,7 @@ async fn tracing_headers_and_signing_below_keep_a_plain_refusal_retried() {
 }
 
 #[tokio::test]
-async fn a_cancelled_http2_request_may_have_been_processed() {
+async fn a_cancelled_http2_request_is_repeated_only_if_the_connection_never_took_it_apart() {
     use hyper_util::rt::{TokioExecutor, TokioIo};
 
     let address = serve_connections(async |_socket| std::future::pending().await).await;
@@ -158,20 +158,28 @@ async fn a_cancelled_http2_request_may_have_been_processed() {
         hyper::client::conn::http2::handshake(TokioExecutor::new(), TokioIo::new(socket));
     let (sender, connection) = handshake.await.unwrap();
     drop(connection);
-    let cancelled = service_fn(move |request: Post| {
-        let sending = sender.clone().send_request(request);
-        async {
-            sending
-                .await
-                .inspect_err(|error| assert!(error.is_canceled()))
-        }
-    });
-    let client = stack().layer(cancelled);
+    for taken_apart in [true, false] {
+        let sender = sender.clone();
+        let cancelled = service_fn(move |mut request: Post| {
+            if taken_apart {
+                // h2 does this as it queues the headers, which may then leave.
+                request.extensions_mut().clear();
+            }
+            let sending = sender.clone().send_request(request);
+            async {
+                sending
+                    .await
+                    .inspect_err(|error| assert!(error.is_canceled()))
+            }
+        });
+        let client = stack().layer(cancelled);
 
-    let report = call(&client, post(URL, "pay")).await.report();
-    assert_eq!(report.attempts(), 1);
-    assert!(report.may_have_been_processed());
-    assert!(call(&client, get(URL)).await.report().attempts() > 1);
+        let request = with_header(post(URL, "pay"), "content-type", "text/plain");
+        let report = call(&client, request).await.report();
+        assert_eq!(report.attempts() == 1, taken_apart);
+        assert_eq!(report.may_have_been_processed(), taken_apart);
+        assert!(call(&client, get(URL)).await.report().attempts() > 1);
+    }
 }
 
 #[tokio::test]

@@ -16,8 +16,8 @@ use super::outage::{FailureTime, Outage, PERIOD_WHEN_REFUSING};
 use super::routes::FailingRoutes;
 use super::rules::Rules;
 use super::trip::Trip;
-use crate::classify::Health;
 use crate::call::FailureScope;
+use crate::classify::Health;
 use crate::telemetry::CircuitState;
 use crate::{clock, jitter};
 

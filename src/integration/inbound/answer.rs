@@ -16,9 +16,10 @@ const DEFAULT_WAIT: Duration = Duration::from_secs(1);
 pub(in crate::integration) fn gateway_status(error: &Error) -> StatusCode {
     match error.kind() {
         ErrorKind::Timeout => StatusCode::GATEWAY_TIMEOUT,
-        ErrorKind::CircuitOpen | ErrorKind::RateLimited | ErrorKind::Overloaded | ErrorKind::Refused => {
-            StatusCode::SERVICE_UNAVAILABLE
-        }
+        ErrorKind::CircuitOpen
+        | ErrorKind::RateLimited
+        | ErrorKind::Overloaded
+        | ErrorKind::Refused => StatusCode::SERVICE_UNAVAILABLE,
         ErrorKind::Connect | ErrorKind::Transport | ErrorKind::Body | ErrorKind::Request => {
             StatusCode::BAD_GATEWAY
         }

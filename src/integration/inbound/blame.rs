@@ -8,11 +8,11 @@ use http::request::Parts;
 use tokio::time::Instant;
 
 use crate::body::{Progress, Upload};
+use crate::call::{Call, CallResult};
 use crate::classify::Health;
 use crate::grpc;
-use crate::call::{Call, CallResult};
-use crate::service::{Admission, Gate};
 use crate::policy::DidNotAct;
+use crate::service::{Admission, Gate};
 
 /// A client that allows less than this has not given the handler a fair chance.
 const FAIR_CHANCE: Duration = Duration::from_secs(1);

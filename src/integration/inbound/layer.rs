@@ -1,9 +1,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::call::{Naming, Shared, Slot};
+use crate::check::{self, setting};
 use crate::circuit_breaker::CircuitBreakerLayer;
 use crate::concurrency_limit::ConcurrencyLimitLayer;
-use crate::call::{Naming, Shared, Slot};
 use crate::rate_limit::RateLimitLayer;
 use crate::timeout::TimeoutLayer;
 
@@ -72,8 +73,13 @@ impl InboundLayer {
     ///
     /// The handler finds the [`Deadline`](crate::Deadline) in the request's extensions, and can
     /// pass it to its own calls. A client's `grpc-timeout` can shorten it, and never lengthen it.
+    ///
+    /// # Panics
+    ///
+    /// If `limit` is zero.
+    #[track_caller]
     pub fn deadline(mut self, limit: Duration) -> Self {
-        self.settings().deadline = Some(limit);
+        self.settings().deadline = Some(setting("deadline", check::time_limit(limit)));
         self
     }
 

@@ -14,12 +14,12 @@ use super::answer;
 use super::blame::Blame;
 use super::layer::{InboundLayer, Settings};
 use crate::body::{ReplayBody, ResponseBody, Upload};
+use crate::call::{Call, Limits, Outgoing, OwnedCall, Watch};
+use crate::clock;
 use crate::dependency::ServiceId;
 use crate::error::BoxError;
-use crate::call::{Outgoing, Call, Limits, OwnedCall, Watch};
-use crate::service::{Attempt, CloneService, Gated, Inner, send};
 use crate::policy::Deadline;
-use crate::clock;
+use crate::service::{Attempt, CloneService, Gated, Inner, send};
 
 /// The service made by [`InboundLayer`]. It is always ready, and never fails.
 #[derive(Clone)]
@@ -86,12 +86,12 @@ fn serve<B: Send + 'static, S: Inner<B>>(
     let mut owned = OwnedCall::new(|| Call::new(shared, ServiceId::UNUSED, &request.head));
     let call = owned.get();
     call.watch = Watch::Nothing;
-    let (grpc, clients_deadline) = (call.asked.grpc, call.deadline);
+    let (grpc, clients_deadline) = (call.request.grpc, call.deadline);
     set_limits(settings, call, &mut request.head);
     let breaker = settings.breaker.as_ref().map(|layer| &layer.breaker);
     let slots = (settings.concurrency_limit.as_ref()).map(|layer| &layer.bulkhead);
     // Only the rates that the user set: pacing would let a handler's 429 slow every client.
-    let rates = settings.rate_limit.as_ref().map(|layer| &layer.ceiling);
+    let rates = settings.rate_limit.as_ref().map(|layer| &layer.rate);
     let blame = Arc::new(Blame {
         upload,
         clients_deadline: clients_deadline.filter(|_| clients_deadline == call.deadline),
@@ -118,7 +118,7 @@ fn set_limits(settings: &Settings, call: &mut Call, head: &mut Parts) {
     if let Some(timeout) = &settings.timeout {
         timeout.prepare(call, policy);
         // Any client can claim to speak gRPC, so that must not lift the limits on its request.
-        if call.asked.grpc && policy.is_none() {
+        if call.request.grpc && policy.is_none() {
             call.limits = Limits {
                 idle: call.limits.idle,
                 ..timeout.limits

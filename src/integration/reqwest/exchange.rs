@@ -9,10 +9,10 @@ use reqwest::{ResponseBuilderExt, Url};
 
 use super::error;
 use super::redirect::{RedirectsOff, state_length};
-use crate::error::{Error, Fault};
 use crate::call::Watch;
-use crate::service::{RedirectDetector, WatchedParts};
+use crate::error::{Error, Fault};
 use crate::report::Report;
+use crate::service::{RedirectDetector, WatchedParts};
 
 /// Hides from the layers above that reqwest takes a request apart, since [`exchange`] reports on
 /// the request itself. Keep the result until then.

@@ -16,9 +16,9 @@ use super::RedirectsOff;
 use super::error;
 use super::exchange::{exchange, or_url, take_over};
 use crate::body::ReplayBody;
+use crate::call::{CallResult, Outgoing};
 use crate::dependency::ServiceId;
 use crate::error::{BoxError, Error};
-use crate::call::{Outgoing, CallResult};
 use crate::policy::{Deadline, RequestPolicy};
 
 macro_rules! impl_middleware {

@@ -1,138 +1,235 @@
-//! One limit for many processes.
-//!
-//! Each process keeps its own buckets and queue. A call must also be paid for from a [`stock`] of
-//! tokens, which the process orders in small batches from a [`Ledger`] that all of them share. The
-//! ledger holds the [`pauses`] that servers ask for, too.
-
-mod link;
-mod member;
-mod name;
-mod pauses;
-mod stock;
+//! One key's part in a fleet: its batches, the task that fills them, and its share in an outage.
 
 use std::fmt;
-use std::sync::Arc;
+mod prefetch;
+
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::join_all;
+use tokio::runtime::Handle;
+use tokio::time::Instant;
 
-use self::link::Outages;
-pub(super) use self::member::Member;
-pub(crate) use self::name::Name;
-pub(super) use self::pauses::{Pauses, Subject};
-use crate::check::{self, setting};
-use crate::error::BoxError;
+use self::prefetch::Prefetched;
+use crate::call::Call;
+use crate::clock;
+use crate::fleet::{Fleet, Link, Name, RETRY, Reporter, TokenGrant, TokenRequest};
+use crate::rate_limit::bucket::{Buckets, Charge};
+use crate::rate_limit::rate::Rate;
+use crate::rate_limit::tokens::Tokens;
+use crate::state::{Limiter, WaitQueue};
+use crate::telemetry::EventKind;
 
-/// What the processes of a fleet share. Each call is atomic and goes by the ledger's own clock.
-pub(crate) trait Ledger: Send + Sync {
-    fn order(&self, order: &Order) -> BoxFuture<'_, Result<Delivery, BoxError>>;
+pub(super) struct Member {
+    courier: Arc<Courier>,
+    name: Name,
+    /// Tokens that are due later than this are not ordered, since nobody would wait for them.
+    max_wait: Duration,
+    batches: Vec<Prefetched>,
+    /// Stands in for the batches while the store is down.
+    local_share: Buckets,
+    link: Link,
+}
 
-    /// Makes the pause last at least `delay` from now, and returns it if there is one. A pause is
-    /// forgotten after `keep`, even if it is longer.
-    fn pause(
-        &self,
+/// What the task that carries an order needs.
+struct Courier {
+    fleet: Fleet,
+    queue: Weak<WaitQueue<Tokens>>,
+    reporter: Reporter,
+}
+
+impl Member {
+    /// A member with no rates yet.
+    pub(super) fn new(
+        fleet: &Fleet,
         name: Name,
-        delay: Duration,
-        keep: Duration,
-    ) -> BoxFuture<'_, Result<Option<Pause>, BoxError>>;
-}
-
-/// Asks a shared token bucket, which starts full and can go into debt, for tokens.
-#[derive(Clone, Debug)]
-pub(crate) struct Order {
-    pub(crate) bucket: Name,
-    pub(crate) per_second: f64,
-    pub(crate) capacity: f64,
-    /// Taken whatever the level, or given back if negative.
-    pub(crate) correction: f64,
-    /// Nothing is delivered from a bucket that is below this.
-    pub(crate) lowest_level: f64,
-    /// Delivered even if that leaves a debt.
-    pub(crate) at_least: f64,
-    /// Delivered as far as the bucket has them.
-    pub(crate) at_most: f64,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Delivery {
-    pub(crate) tokens: f64,
-    /// The level afterwards. The last of the tokens may be used once it has risen to zero.
-    pub(crate) level: f64,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Pause {
-    /// Changes whenever the pause is made longer.
-    pub(crate) id: u64,
-    pub(crate) left: Duration,
-}
-
-/// The processes that share a [`RateLimitLayer`](super::RateLimitLayer)'s rates and pauses.
-///
-/// Make one with [`Fleet::redis`]. While Redis is slow or gone, each process goes on at its
-/// [local share](Self::local_share), and sharing resumes by itself.
-#[derive(Clone)]
-#[must_use]
-pub struct Fleet {
-    ledger: Arc<dyn Ledger>,
-    local_share: f64,
-    timeout: Duration,
-    outages: Arc<Outages>,
-}
-
-impl Fleet {
-    pub(crate) fn new(ledger: Arc<dyn Ledger>) -> Self {
+        queue: &Arc<WaitQueue<Tokens>>,
+        call: &Call,
+        max_wait: Duration,
+    ) -> Self {
+        let courier = Courier {
+            fleet: fleet.clone(),
+            queue: Arc::downgrade(queue),
+            reporter: Reporter::of(call),
+        };
         Self {
-            ledger,
-            local_share: 0.1,
-            timeout: Duration::from_millis(250),
-            outages: Arc::default(),
+            courier: Arc::new(courier),
+            name,
+            max_wait,
+            batches: Vec::new(),
+            local_share: Buckets::new(&[], call.now),
+            link: Link::default(),
         }
     }
 
-    /// Sets the part of each rate that this process may use while it cannot reach the others. One
-    /// over the number of processes keeps the fleet within the limit. The default is a tenth.
-    ///
-    /// # Panics
-    ///
-    /// Unless `share` is above 0 and at most 1.
-    #[track_caller]
-    pub fn local_share(mut self, share: f64) -> Self {
-        self.local_share = setting("local_share", check::fraction(share));
-        self
+    pub(super) fn set_rates(&mut self, rates: &[Rate], now: Instant) {
+        let mut old = std::mem::take(&mut self.batches);
+        // The amount is left out of the name, so that processes agree while it is being changed.
+        let kind = |rate: &Rate| {
+            (
+                rate.unit.as_deref().map(str::to_ascii_lowercase),
+                rate.period,
+            )
+        };
+        for (index, rate) in rates.iter().enumerate() {
+            let twins = rates[..index]
+                .iter()
+                .filter(|other| kind(other) == kind(rate));
+            let bucket = Name::of((self.name, kind(rate), twins.count()));
+            let mut batch = match old.iter().position(|batch| batch.bucket == bucket) {
+                Some(index) => old.swap_remove(index),
+                None => Prefetched::new(bucket, rate.clone(), now),
+            };
+            batch.rate = rate.clone();
+            self.batches.push(batch);
+        }
+
+        let share = self.courier.fleet.local_share;
+        let shares: Vec<_> = rates.iter().map(|rate| share_of(rate, share)).collect();
+        self.local_share.set_rates(&shares, now);
     }
 
-    /// Sets how long Redis may take to reply before it counts as gone, 250 ms by default.
-    ///
-    /// # Panics
-    ///
-    /// If `timeout` is zero.
-    #[track_caller]
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = setting("timeout", check::time_limit(timeout));
-        self
+    pub(super) fn adjust(&mut self, unit: &str, extra: f64, now: Instant) {
+        if self.is_down(now) {
+            return self.local_share.adjust(unit, extra, now);
+        }
+        for batch in &mut self.batches {
+            batch.adjust(unit, extra);
+        }
+        self.report_corrections(now);
     }
 
-    /// How long a caller waits for a reply, or for the news that there is none. It allows for a
-    /// question that was already on its way.
-    fn patience(&self) -> Duration {
-        self.timeout * 2
+    pub(super) fn is_at_rest(&self, now: Instant) -> bool {
+        !self.link.is_asking(now) && self.batches.iter().all(|batch| batch.held(now) == 0.0)
     }
 
-    async fn in_time<T>(&self, reply: BoxFuture<'_, Result<T, BoxError>>) -> Option<T> {
-        let reply = tokio::time::timeout(self.timeout, reply).await;
-        reply
-            .unwrap_or_else(|elapsed| Err(elapsed.into()))
-            .inspect_err(|error| tracing::debug!(target: "tower_steady", %error, "no reply from the fleet's store"))
-            .ok()
+    fn is_down(&self, now: Instant) -> bool {
+        self.link.is_down(now, &self.courier.fleet)
+    }
+
+    fn report_corrections(&mut self, now: Instant) {
+        if self.batches.iter().any(Prefetched::has_corrections) {
+            self.ask(now, |batch| batch.has_corrections().then(|| batch.report()));
+        }
+    }
+
+    /// Sends orders in a task, so that a caller who gives up does not lose the others their tokens.
+    fn ask(&mut self, now: Instant, order: impl FnMut(&mut Prefetched) -> Option<TokenRequest>) {
+        if let Ok(runtime) = Handle::try_current()
+            && self.link.start(now, &self.courier.fleet)
+        {
+            let orders = self.batches.iter_mut().filter_map(order).collect();
+            runtime.spawn(Arc::clone(&self.courier).carry(orders));
+        }
+    }
+
+    fn receive(
+        &mut self,
+        orders: &[TokenRequest],
+        deliveries: &[Option<TokenGrant>],
+    ) -> Option<EventKind> {
+        let now = Instant::now();
+        for (order, delivery) in orders.iter().zip(deliveries) {
+            let batch = self
+                .batches
+                .iter_mut()
+                .find(|batch| batch.bucket == order.bucket);
+            if let (Some(batch), Some(delivery)) = (batch, delivery) {
+                batch.receive(now, order, *delivery);
+            }
+        }
+        let event = self
+            .link
+            .finish(now, deliveries.iter().all(Option::is_some));
+        self.report_corrections(now);
+        event
     }
 }
 
-impl fmt::Debug for Fleet {
+/// Keeps the largest cost that `rate` admits, so that an outage makes no request impossible.
+fn share_of(rate: &Rate, share: f64) -> Rate {
+    let amount = rate.amount.max(rate.burst);
+    Rate {
+        amount,
+        period: clock::seconds(amount as f64 / (rate.per_second_f64() * share)),
+        burst: ((rate.burst as f64 * share) as u64).max(1),
+        unit: rate.unit.clone(),
+    }
+}
+
+impl Courier {
+    async fn carry(self: Arc<Self>, orders: Vec<TokenRequest>) {
+        let fleet = &self.fleet;
+        let replies = orders
+            .iter()
+            .map(|order| fleet.in_time(fleet.store.order(order)));
+        let deliveries = join_all(replies).await;
+        if let Some(queue) = self.queue.upgrade() {
+            let event =
+                queue.update(|tokens| tokens.member.as_mut()?.receive(&orders, &deliveries));
+            self.reporter.report(fleet, event);
+        }
+    }
+}
+
+impl Limiter for Member {
+    type Cost = Charge;
+
+    fn take(&mut self, now: Instant, charge: &Charge) -> Result<(), Duration> {
+        if self.is_down(now) {
+            self.ask(now, |batch| Some(batch.report()));
+            return (self.local_share.take(now, charge)).map_err(|wait| wait.min(RETRY));
+        }
+        let wait = self.forecast(now, charge, 0);
+        if !self.batches.iter().all(|batch| batch.covers(now, charge)) {
+            if wait > self.max_wait {
+                return Err(wait - self.max_wait);
+            }
+            let max_wait = self.max_wait;
+            self.ask(now, |batch| {
+                (!batch.covers(now, charge)).then(|| batch.order(now, charge, max_wait))
+            });
+            // The delivery wakes the caller long before this.
+            return Err(self.time_to_decide());
+        }
+        if !wait.is_zero() {
+            return Err(wait);
+        }
+        for batch in &mut self.batches {
+            batch.spend(now, charge);
+        }
+        Ok(())
+    }
+
+    fn forecast(&self, now: Instant, charge: &Charge, ahead: usize) -> Duration {
+        if self.is_down(now) {
+            return self.local_share.forecast(now, charge, ahead);
+        }
+        let waits = self.batches.iter().map(|batch| batch.wait(now, charge));
+        clock::seconds(waits.fold(0.0, f64::max))
+    }
+
+    fn time_to_decide(&self) -> Duration {
+        self.courier.fleet.reply_limit()
+    }
+
+    fn joined(&mut self, now: Instant, charge: &Charge) {
+        self.local_share.joined(now, charge);
+        for batch in &mut self.batches {
+            batch.joined(now, charge);
+        }
+    }
+
+    fn left(&mut self, charge: &Charge) {
+        self.local_share.left(charge);
+        for batch in &mut self.batches {
+            batch.left(charge);
+        }
+    }
+}
+
+impl fmt::Debug for Member {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Fleet")
-            .field("local_share", &self.local_share)
-            .field("timeout", &self.timeout)
-            .finish_non_exhaustive()
+        f.debug_struct("Member").finish_non_exhaustive()
     }
 }

@@ -63,9 +63,9 @@ impl Exchange {
             let number = call.attempts.count;
             let kind = EventKind::Attempt { number };
             call.observer.emit_to(hook.as_ref(), &call.dependency, kind);
-            telemetry::attempt_span(&call.dependency, &call.asked.method, before.count)
+            telemetry::attempt_span(&call.dependency, &call.request.method, before.count)
         });
-        if let Some(deadline) = call.deadline.filter(|_| call.asked.grpc) {
+        if let Some(deadline) = call.deadline.filter(|_| call.request.grpc) {
             let timeout = grpc::encode_timeout(deadline - call.now);
             head.headers.insert(&grpc::TIMEOUT, timeout);
         }
@@ -106,7 +106,7 @@ impl Exchange {
                 Poll::Pending => Error::new(ready!(self.poll_expired(call, cx))),
                 Poll::Ready(Err(error)) => Error::from(error.into()),
                 Poll::Ready(Ok(response))
-                    if call.asked.grpc
+                    if call.request.grpc
                         && grpc::echoes_the_deadline(response.headers(), call.deadline) =>
                 {
                     Error::new(self.clock(call).past_deadline(Instant::now(), false))
@@ -186,7 +186,7 @@ impl Exchange {
         R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
     {
         self.timer.recycle();
-        let (grpc, idle) = (call.asked.grpc, self.limits(call).idle.get());
+        let (grpc, idle) = (call.request.grpc, self.limits(call).idle.get());
         let is_timed = idle.is_some() || call.deadline.is_some();
         let state = (grpc || is_timed && !response.body().is_end_stream()).then(|| {
             let owes_status = grpc && grpc::owes_status(&response);
@@ -198,7 +198,7 @@ impl Exchange {
         if may_be_refusal && self.detector.doubts(&response) {
             Report::note_earlier_request(&mut response);
         }
-        let view = ResponseView::of(&call.asked, response.status(), response.headers());
+        let view = ResponseView::of(&call.request, response.status(), response.headers());
         if classifier(call).look_ahead(&view).is_some() {
             return Answer::NeedsBody(self.classify_with_body(call, response));
         }
@@ -218,10 +218,10 @@ impl Exchange {
         R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
     {
         let (before, span, deadline) = (self.before, self.span.take(), call.deadline);
-        let (classifier, asked) = (call.classifier.clone(), call.asked.clone());
+        let (classifier, request) = (call.classifier.clone(), call.request.clone());
         Box::pin(async move {
             let classifier = classifier.as_deref().unwrap_or(Classifier::DEFAULT);
-            let classifying = classifier.response_with_body(&asked, &mut response, deadline);
+            let classifying = classifier.response_with_body(&request, &mut response, deadline);
             let verdict = classifying.await;
             let mut result = Ok(response);
             call::with(|call| {
@@ -238,7 +238,11 @@ impl Exchange {
         self.timer = Timer::default();
         let upload = call.upload.take();
         let mut error = match error.fault() {
-            _ if matches!(upload.as_ref().map(Upload::progress), Some(Progress::Failed)) => {
+            _ if matches!(
+                upload.as_ref().map(Upload::progress),
+                Some(Progress::Failed)
+            ) =>
+            {
                 error.with_fault(Fault::UploadFailed)
             }
             Fault::Cancelled if self.detector.was_dropped_whole() => {
@@ -255,7 +259,7 @@ impl Exchange {
             _ => error,
         };
         // A stream is refused after it is written, and a tonic channel connects on another task.
-        let may_be_written = call.asked.grpc || error.fault() == Fault::Declined;
+        let may_be_written = call.request.grpc || error.fault() == Fault::Declined;
         let unsent = !error.may_have_been_processed();
         // The claim that nothing was sent may be about a later request.
         if self.detector.saw_another_request()
@@ -282,7 +286,12 @@ fn classifier(call: &Call) -> &Classifier {
 
 /// Records what really happened, which a separate layer inside the service knows better than we do.
 #[inline(always)]
-fn settle<R>(call: &mut Call, before: Attempts, span: Option<Box<Span>>, result: &mut CallResult<R>) {
+fn settle<R>(
+    call: &mut Call,
+    before: Attempts,
+    span: Option<Box<Span>>,
+    result: &mut CallResult<R>,
+) {
     let (mut count, mut earlier) = (1, false);
     if let Some(report) = report_of(result) {
         (count, earlier) = (report.attempts, report.processed_earlier);
@@ -295,8 +304,8 @@ fn settle<R>(call: &mut Call, before: Attempts, span: Option<Box<Span>>, result:
             call.verdict = call.verdict.with_processed(processed);
         }
         // A layer below may know that what looks like a failure is throttling.
-        call.verdict.paced = report.paced;
-        if call.verdict.health == Health::Failure && report.paced.is_some() {
+        call.verdict.backpressure = report.backpressure;
+        if call.verdict.health == Health::Failure && report.backpressure.is_some() {
             call.verdict.health = Health::Throttled;
         }
     }

@@ -22,7 +22,7 @@ use super::gate::is_held;
 use super::inner::{Inner, always_ready};
 use super::join::{Offer, Position};
 use crate::body::ResponseBody;
-use crate::call::{Outgoing, self, CallResult};
+use crate::call::{self, CallResult, Outgoing};
 use crate::error::{BoxError, Error, Fault};
 
 #[derive(Clone)]
@@ -57,7 +57,10 @@ impl<S: Inner<B>, B> Service<Outgoing<B>> for Attempt<S> {
         let (ready, joined) = Offer::make(self.offer, || self.inner.poll_ready(&mut cx));
         if joined {
             let body = call::with(|call| call.send_body(request.body));
-            return AttemptFuture::Joined(self.inner.call(Request::from_parts(request.head.into_inner(), body)));
+            return AttemptFuture::Joined(
+                self.inner
+                    .call(Request::from_parts(request.head.into_inner(), body)),
+            );
         }
         match ready {
             Poll::Ready(Ok(())) if !call::with(awaits_final_check) => {
@@ -88,7 +91,8 @@ impl<S: Inner<B, Future = F, Body = R>, B, F, R> AttemptFuture<S, B, F, R> {
         let Outgoing { mut head, body } = request;
         match call::with(|call| Ok((Exchange::begin(call, &mut head)?, call.send_body(body)))) {
             Ok((exchange, body)) => {
-                let future = exchange.run(|| service.call(Request::from_parts(head.into_inner(), body)));
+                let future =
+                    exchange.run(|| service.call(Request::from_parts(head.into_inner(), body)));
                 Self::Sent(future, exchange)
             }
             Err(error) => Self::Failed(Some(error)),

@@ -122,7 +122,8 @@ impl RedirectDetector {
     /// Whether the request was thrown away in one piece. HTTP/2 takes one apart before it sends
     /// anything: it drops the extensions first, and keeps the headers until they are written.
     pub(crate) fn was_dropped_whole(&self) -> bool {
-        (self.flags.as_ref()).is_some_and(|flags| flags.load(Ordering::Acquire) & DROPPED_WHOLE != 0)
+        (self.flags.as_ref())
+            .is_some_and(|flags| flags.load(Ordering::Acquire) & DROPPED_WHOLE != 0)
     }
 
     /// Whether a layer copied the request. The copy keeps the header from being dropped.

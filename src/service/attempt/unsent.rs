@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use crate::call::{Outgoing, self, Call, FinalCheck, Reached};
+use crate::call::{self, Call, FinalCheck, Outgoing, Reached};
 use crate::clock;
 use crate::error::{Error, Fault, Phase};
 use crate::service::{Inner, is_held};

@@ -4,8 +4,8 @@ use super::inherit::Inherit;
 use super::layers::{self, Given, Valid};
 use super::scalars::{Enabled, Flag};
 use super::schema::{RateLimit, Settings, Switch};
-use crate::concurrency_limit::ConcurrencyLimitLayer;
 use crate::call::Shared;
+use crate::concurrency_limit::ConcurrencyLimitLayer;
 use crate::stack::ResilienceLayer;
 
 /// What an override takes over from the top level as live state, so that no limit is multiplied.

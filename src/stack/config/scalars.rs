@@ -8,9 +8,9 @@ use serde::de::{Deserialize, Deserializer, Error};
 use super::inherit::Inherit;
 use super::quantity::{UNREADABLE, count, duration, rate, real, size};
 use super::value::{Value, read};
+use crate::call::RepeatRules;
 use crate::check::{self, Checked};
 use crate::classify::GrpcCodes;
-use crate::call::RepeatRules;
 use crate::{Jitter, Rate, ResilienceLayer};
 
 /// Defines a newtype from what it wraps, what an error says was expected, and its parser. The

@@ -5,26 +5,30 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::bucket::{Buckets, Charge};
+#[cfg(feature = "redis")]
 use super::fleet::Member;
 use super::rate::Rate;
-use crate::state::{Evictable, Line, Meter};
+use crate::state::{Evictable, Limiter, WaitQueue};
 
 #[derive(Debug)]
-pub(super) struct Supply {
+pub(super) struct Tokens {
     buckets: Buckets,
+    #[cfg(feature = "redis")]
     pub(super) member: Option<Box<Member>>,
 }
 
-impl Supply {
+impl Tokens {
     pub(super) fn new(rates: &[Rate], now: Instant) -> Self {
         Self {
             buckets: Buckets::new(rates, now),
+            #[cfg(feature = "redis")]
             member: None,
         }
     }
 
     pub(super) fn set_rates(&mut self, rates: &[Rate], now: Instant) {
         self.buckets.set_rates(rates, now);
+        #[cfg(feature = "redis")]
         if let Some(member) = &mut self.member {
             member.set_rates(rates, now);
         }
@@ -32,6 +36,7 @@ impl Supply {
 
     pub(super) fn settle(&mut self, unit: &str, estimate: f64, actual: f64, now: Instant) {
         self.buckets.settle(unit, estimate, actual, now);
+        #[cfg(feature = "redis")]
         if let Some(member) = &mut self.member {
             member.adjust(unit, actual - estimate, now);
         }
@@ -39,17 +44,19 @@ impl Supply {
 
     pub(super) fn adjust(&mut self, unit: &str, extra: f64, now: Instant) {
         self.buckets.adjust(unit, extra, now);
+        #[cfg(feature = "redis")]
         if let Some(member) = &mut self.member {
             member.adjust(unit, extra, now);
         }
     }
 }
 
-impl Meter for Supply {
+impl Limiter for Tokens {
     type Cost = Charge;
 
     #[inline]
     fn take(&mut self, now: Instant, charge: &Charge) -> Result<(), Duration> {
+        #[cfg(feature = "redis")]
         if let Some(member) = &mut self.member {
             match self.buckets.forecast(now, charge, 0) {
                 Duration::ZERO => member.take(now, charge)?,
@@ -60,13 +67,15 @@ impl Meter for Supply {
     }
 
     fn forecast(&self, now: Instant, charge: &Charge, ahead: usize) -> Duration {
-        let shared = self
-            .member
-            .as_ref()
-            .map(|member| member.forecast(now, charge, ahead));
-        (self.buckets.forecast(now, charge, ahead)).max(shared.unwrap_or_default())
+        let own = self.buckets.forecast(now, charge, ahead);
+        #[cfg(feature = "redis")]
+        if let Some(member) = &self.member {
+            return own.max(member.forecast(now, charge, ahead));
+        }
+        own
     }
 
+    #[cfg(feature = "redis")]
     fn time_to_decide(&self) -> Duration {
         self.member
             .as_deref()
@@ -75,6 +84,7 @@ impl Meter for Supply {
 
     fn joined(&mut self, now: Instant, charge: &Charge) {
         self.buckets.joined(now, charge);
+        #[cfg(feature = "redis")]
         if let Some(member) = &mut self.member {
             member.joined(now, charge);
         }
@@ -82,16 +92,21 @@ impl Meter for Supply {
 
     fn left(&mut self, charge: &Charge) {
         self.buckets.left(charge);
+        #[cfg(feature = "redis")]
         if let Some(member) = &mut self.member {
             member.left(charge);
         }
     }
 }
 
-impl Evictable for Line<Supply> {
+impl Evictable for WaitQueue<Tokens> {
     fn is_at_rest(&self, now: Instant) -> bool {
-        self.read(|Supply { buckets, member }| {
-            buckets.are_full(now) && member.as_ref().is_none_or(|member| member.is_at_rest(now))
+        self.read(|tokens| {
+            #[cfg(feature = "redis")]
+            if (tokens.member.as_ref()).is_some_and(|member| !member.is_at_rest(now)) {
+                return false;
+            }
+            tokens.buckets.are_full(now)
         })
     }
 }

@@ -231,14 +231,10 @@ impl Allowance {
         self.level = self.level_at(now) - self.cost();
         if now >= self.refill_from {
             // The first call after a reset will tell how much came back, if it is quick about it.
-            let patience =
+            let grace =
                 (2.0 * self.newest.latency()).min(PATIENCE * self.window.min(LONGEST_PAUSE));
             let first_after_reset = std::mem::take(&mut self.awaits_reset);
-            self.refill_from = if first_after_reset {
-                now + patience
-            } else {
-                now
-            };
+            self.refill_from = if first_after_reset { now + grace } else { now };
         }
     }
 

@@ -2,9 +2,10 @@
 
 use http::request::Parts;
 
-use super::fleet::Name;
 use crate::credential::{is_credential, may_be_credential};
 use crate::dependency::fingerprint;
+#[cfg(feature = "redis")]
+use crate::fleet::Name;
 
 /// A hash of the request's credentials, in whatever order they come.
 #[inline]
@@ -15,6 +16,7 @@ pub(super) fn credential(head: &Parts) -> u64 {
 }
 
 /// Like [`credential`], and the same in every process.
+#[cfg(feature = "redis")]
 pub(super) fn credential_name(head: &Parts) -> Name {
     let mut names = Vec::new();
     each_credential(head, |key| names.push(Name::of(key)));

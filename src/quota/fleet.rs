@@ -1,4 +1,4 @@
-//! Joins the lanes of an account to the pauses of a fleet.
+//! Joins the partitions of an account to the pauses of a fleet.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,17 +6,18 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use http::request::Parts;
 
-use super::Pacing;
-use crate::classify::github;
-use crate::dependency::fingerprint;
+use super::QuotaGate;
+use super::account::Account;
+use super::caller::credential_name;
+use super::fleet_pauses::Subject;
+use super::pacer::Pause;
+use super::scope::Route;
 use crate::call::Call;
-use crate::rate_limit::account::Account;
-use crate::rate_limit::caller::credential_name;
-use crate::rate_limit::fleet::{Name, Subject};
-use crate::rate_limit::pacer::Pause;
-use crate::rate_limit::scope::Route;
+use crate::dependency::fingerprint;
+use crate::fleet::Name;
+use crate::provider::github;
 
-impl Pacing {
+impl QuotaGate {
     /// Works out what other processes call the account, while the request is at hand.
     #[inline]
     pub(super) fn name_in_fleet(&self, call: &Call, head: &Parts, account: &Account) {
@@ -29,7 +30,7 @@ impl Pacing {
         }
     }
 
-    /// Returns a wait if the lane may not yet know of a pause.
+    /// Returns a wait if the partition may not yet know of a pause.
     #[inline]
     pub(super) fn listen_to_fleet(
         &self,

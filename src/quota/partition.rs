@@ -6,21 +6,21 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use tokio::time::Instant;
 
 use super::pacer::{Pacer, Pause};
-use crate::state::Line;
+use crate::state::WaitQueue;
 
-pub(super) struct Lane {
-    /// The attempts before this one were numbered by the account, and the rest by the lane.
+pub(super) struct Partition {
+    /// The attempts before this one were numbered by the account, and the rest by the partition.
     pub(super) first: u64,
     sent: AtomicU64,
-    pub(super) line: Line<Pacer>,
+    pub(super) queue: WaitQueue<Pacer>,
 }
 
-impl Lane {
+impl Partition {
     pub(super) fn new(pacer: Pacer, first: u64) -> Arc<Self> {
         Arc::new(Self {
             first,
             sent: AtomicU64::new(first),
-            line: Line::new(pacer),
+            queue: WaitQueue::new(pacer),
         })
     }
 
@@ -35,14 +35,14 @@ impl Lane {
 
     pub(super) fn pause(&self, pause: Pause) {
         let latest = self.sent.load(Relaxed).saturating_sub(1);
-        (self.line).update(|pacer| pacer.pause(Instant::now(), pause, latest));
+        (self.queue).update(|pacer| pacer.pause(Instant::now(), pause, latest));
     }
 
     pub(super) fn is_idle(&self, now: Instant) -> bool {
-        self.line.read(|pacer| pacer.is_idle(pacer.clock(now)))
+        self.queue.read(|pacer| pacer.is_idle(pacer.clock(now)))
     }
 
     pub(super) fn spent_until(&self, now: Instant) -> Option<f64> {
-        self.line.read(|pacer| pacer.spent_until(pacer.clock(now)))
+        self.queue.read(|pacer| pacer.spent_until(pacer.clock(now)))
     }
 }

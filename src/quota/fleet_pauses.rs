@@ -8,11 +8,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use super::link::{Link, Reporter};
-use super::{Fleet, Name};
-use crate::clock;
+use super::pacer::LONGEST_PAUSE;
 use crate::call::Call;
-use crate::rate_limit::pacer::LONGEST_PAUSE;
+use crate::clock;
+use crate::fleet::{Fleet, Link, Name, Reporter};
 use crate::state::{Evictable, Keyed};
 
 /// No call goes on news older than this. It is renewed at half that age, so busy clients never wait.
@@ -22,13 +21,13 @@ const MARGIN: Duration = Duration::from_millis(10);
 /// A pacer tests a longer pause after this, and may find it over.
 const KEEP: Duration = Duration::from_secs(LONGEST_PAUSE as u64);
 
-/// A quota that can be paused. It is made only when the ledger is about to be asked.
-pub(in crate::rate_limit) struct Subject {
-    pub(in crate::rate_limit) name: Name,
-    pub(in crate::rate_limit) pause: Box<dyn FnOnce(Duration) + Send>,
+/// A quota that can be paused. It is made only when the store is about to be asked.
+pub(super) struct Subject {
+    pub(super) name: Name,
+    pub(super) pause: Box<dyn FnOnce(Duration) + Send>,
 }
 
-pub(in crate::rate_limit) struct Pauses {
+pub(crate) struct Pauses {
     fleet: Fleet,
     watches: Keyed<Watch>,
 }
@@ -55,7 +54,7 @@ impl Evictable for Watch {
 }
 
 impl Pauses {
-    pub(in crate::rate_limit) fn new(fleet: Fleet) -> Self {
+    pub(crate) fn new(fleet: Fleet) -> Self {
         Self {
             fleet,
             watches: Keyed::default(),
@@ -63,7 +62,7 @@ impl Pauses {
     }
 
     /// Keeps the news of a quota fresh, and returns a wait for it if it is not.
-    pub(in crate::rate_limit) fn listen(
+    pub(super) fn listen(
         &self,
         call: &Call,
         key: u64,
@@ -81,17 +80,17 @@ impl Pauses {
             self.exchange(call, watch.into_owned(), subject(), Duration::ZERO);
         }
         let heard = heard?;
-        // A slow ledger may take half of the time that a call has left, never all of it.
+        // A slow store may take half of the time that a call has left, never all of it.
         let half_left = call
             .deadline
             .map_or(Duration::MAX, |deadline| (deadline - now) / 2);
-        let limit = clock::after(now, self.fleet.patience().min(half_left));
+        let limit = clock::after(now, self.fleet.reply_limit().min(half_left));
         Some(Box::pin(
             async move { drop(timeout_at(limit, heard).await) },
         ))
     }
 
-    pub(in crate::rate_limit) fn tell(
+    pub(super) fn tell(
         &self,
         call: &Call,
         key: u64,
@@ -101,7 +100,7 @@ impl Pauses {
         let (now, delay) = (Instant::now(), delay.min(clock::FOREVER));
         let watch = self.watches.get_or_insert(key, now, Watch::default);
         let mut news = watch.news.lock();
-        // The ledger forgets a long pause early, so it must then be told again.
+        // The store forgets a long pause early, so it must then be told again.
         let until = now + delay.min(KEEP);
         if news.told_until.is_some_and(|told| told >= until) || news.link.is_down(now, &self.fleet)
         {
@@ -116,7 +115,7 @@ impl Pauses {
         let (fleet, reporter) = (self.fleet.clone(), Reporter::of(call));
         tokio::spawn(async move {
             let reply = fleet
-                .in_time(fleet.ledger.pause(subject.name, delay, KEEP))
+                .in_time(fleet.store.pause(subject.name, delay, KEEP))
                 .await;
             let now = Instant::now();
             let mut news = watch.news.lock();

@@ -75,7 +75,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::rate_limit::pacer::Reply;
+    use crate::quota::pacer::Reply;
 
     fn after(answers: impl IntoIterator<Item = (usize, bool)>) -> Refusals {
         let mut refusals = Refusals::default();

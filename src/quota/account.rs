@@ -1,31 +1,33 @@
 //! The quotas of one credential at one dependency.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::advertised::Quota;
-use super::fleet::Name;
-use super::lane::Lane;
 use super::pacer::{Answer, Pacer, Pause, Reply};
+use super::partition::Partition;
 use super::scope::{Route, Scope};
 use crate::call::Call;
+#[cfg(feature = "redis")]
+use crate::fleet::Name;
 use crate::state::{Evictable, Summarize, Summarized};
 
 pub(super) struct Account {
     opened: Instant,
-    /// Numbers the attempts that go through no lane.
+    /// Numbers the attempts that go through no partition.
     sent: AtomicU64,
     accepted: AtomicBool,
-    /// Boxed, since most accounts never have a lane.
+    /// Boxed, since most accounts never have a partition.
     scope: Summarized<Option<Box<Scope>>>,
     /// In the account that stands for a whole dependency: how many new credentials in a row have
     /// been refused.
     pub(super) new_credentials_refused: AtomicU32,
     /// Kept because the request is gone by the time that its answer asks for a pause.
-    pub(super) name_in_fleet: OnceLock<Name>,
+    #[cfg(feature = "redis")]
+    pub(super) name_in_fleet: std::sync::OnceLock<Name>,
 }
 
 impl Summarize for Option<Box<Scope>> {
@@ -34,9 +36,9 @@ impl Summarize for Option<Box<Scope>> {
     }
 }
 
-/// An attempt's place in the order in which its lane's or its account's attempts were sent.
+/// An attempt's place in the order in which its partition's or its account's attempts were sent.
 pub(super) struct Ticket {
-    lane: Option<Arc<Lane>>,
+    partition: Option<Arc<Partition>>,
     sequence: u64,
     retries: u32,
 }
@@ -55,6 +57,10 @@ pub(super) struct Feedback<'a> {
 pub(super) struct Ruling {
     pub(super) throttled: bool,
     pub(super) accepting: bool,
+    #[cfg_attr(
+        not(feature = "redis"),
+        expect(dead_code, reason = "only a fleet asks")
+    )]
     pub(super) holds_every_route: bool,
 }
 
@@ -66,12 +72,13 @@ impl Account {
             accepted: AtomicBool::new(false),
             scope: Summarized::new(None),
             new_credentials_refused: AtomicU32::new(0),
-            name_in_fleet: OnceLock::new(),
+            #[cfg(feature = "redis")]
+            name_in_fleet: std::sync::OnceLock::new(),
         }
     }
 
     #[inline]
-    pub(super) fn has_lanes(&self) -> bool {
+    pub(super) fn has_partitions(&self) -> bool {
         self.scope.summary() != 0
     }
 
@@ -85,52 +92,52 @@ impl Account {
     }
 
     #[inline]
-    pub(super) fn lane(&self, call: &Call) -> Option<Arc<Lane>> {
-        if !self.has_lanes() {
+    pub(super) fn partition(&self, call: &Call) -> Option<Arc<Partition>> {
+        if !self.has_partitions() {
             return None;
         }
         let scope = self.scope.lock();
         let scope = scope.as_ref()?;
-        scope.lane(scope.route(call)).cloned()
+        scope.partition(scope.route(call)).cloned()
     }
 
     /// Which of GitHub's resources a call counts against, where that is not the main one.
+    #[cfg(feature = "redis")]
     pub(super) fn resource(&self, call: &Call) -> Option<usize> {
-        let scope = self.has_lanes().then(|| self.scope.lock())?;
+        let scope = self.has_partitions().then(|| self.scope.lock())?;
         scope.as_ref()?.route(call).resource()
     }
 
     /// Numbers an attempt that is about to be sent.
     #[inline]
-    pub(super) fn ticket(&self, lane: Option<Arc<Lane>>, retries: u32) -> Ticket {
-        let sequence = match &lane {
-            Some(lane) => lane.next_sequence(),
+    pub(super) fn ticket(&self, partition: Option<Arc<Partition>>, retries: u32) -> Ticket {
+        let sequence = match &partition {
+            Some(partition) => partition.next_sequence(),
             None => self.sent.fetch_add(1, Relaxed),
         };
         Ticket {
-            lane,
+            partition,
             sequence,
             retries,
         }
     }
 
-    pub(super) fn settle(
-        &self,
-        call: &Call,
-        ticket: Ticket,
-        feedback: &Feedback<'_>,
-    ) -> Ruling {
+    pub(super) fn settle(&self, call: &Call, ticket: Ticket, feedback: &Feedback<'_>) -> Ruling {
         let now = Instant::now();
         let accepted = feedback.reply == Reply::Accepted;
         let mut slot = self.scope.lock();
         let scope = slot.get_or_insert_default();
-        let lane = scope.assign(call, ticket.sequence, feedback, now, &|| self.new_lane());
-        let ruling = lane.map_or_else(Ruling::default, |lane| {
+        let partition = scope.assign(call, ticket.sequence, feedback, now, &|| {
+            self.new_partition()
+        });
+        let ruling = partition.map_or_else(Ruling::default, |partition| {
             let numbered_here = ticket
-                .lane
+                .partition
                 .as_ref()
-                .map_or(ticket.sequence < lane.first, |own| Arc::ptr_eq(own, &lane));
-            record(&lane, ticket, numbered_here, call.now, now, feedback)
+                .map_or(ticket.sequence < partition.first, |own| {
+                    Arc::ptr_eq(own, &partition)
+                });
+            record(&partition, ticket, numbered_here, call.now, now, feedback)
         });
         slot.take_if(|scope| scope.forget_idle(now));
         self.accepted.fetch_or(accepted, Relaxed);
@@ -140,16 +147,16 @@ impl Account {
     /// Obeys a delay that is known to be for one of GitHub's resources, or else for every route.
     pub(super) fn pause(&self, route: Option<Route>, pause: Pause) {
         let mut slot = self.scope.lock();
-        for lane in slot
+        for partition in slot
             .get_or_insert_default()
-            .widen(route, &|| self.new_lane())
+            .widen(route, &|| self.new_partition())
         {
-            lane.pause(pause);
+            partition.pause(pause);
         }
     }
 
-    fn new_lane(&self) -> Arc<Lane> {
-        Lane::new(
+    fn new_partition(&self) -> Arc<Partition> {
+        Partition::new(
             Pacer::new(self.opened, self.has_been_accepted()),
             self.sent.load(Relaxed),
         )
@@ -157,26 +164,26 @@ impl Account {
 }
 
 fn record(
-    lane: &Lane,
+    partition: &Partition,
     ticket: Ticket,
     numbered_here: bool,
     sent: Instant,
     now: Instant,
     feedback: &Feedback<'_>,
 ) -> Ruling {
-    lane.line.update(|pacer| {
+    partition.queue.update(|pacer| {
         let mut throttled = feedback.reply == Reply::Throttled;
-        // An attempt with no place in this lane's order would pass for part of a run of refusals.
+        // An attempt with no place in this partition's order would pass for part of a run of refusals.
         if numbered_here || !feedback.quotas.is_empty() {
             let sequence = if numbered_here {
                 ticket.sequence
             } else {
-                lane.next_sequence()
+                partition.next_sequence()
             };
             let answer = Answer {
                 reply: feedback.reply,
                 sequence,
-                sent_since: lane.sent_since(sequence),
+                sent_since: partition.sent_since(sequence),
                 retries: ticket.retries,
                 sent: pacer.clock(sent),
                 answered: pacer.clock(now),
@@ -197,7 +204,7 @@ fn record(
 
 impl Evictable for Account {
     fn is_at_rest(&self, now: Instant) -> bool {
-        !self.has_lanes()
+        !self.has_partitions()
             || self
                 .scope
                 .lock()

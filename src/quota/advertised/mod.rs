@@ -25,16 +25,16 @@ const UNSTATED_RESET: Duration = Duration::from_secs(1);
 
 type Format = Arc<dyn Fn(&HeaderMap) -> Option<Quota> + Send + Sync>;
 
-pub(super) type Quotas = SmallVec<[Quota; 4]>;
+pub(crate) type Quotas = SmallVec<[Quota; 4]>;
 
 /// The built-in formats and the user's.
 #[derive(Clone, Default)]
-pub(super) struct Formats {
+pub(crate) struct Formats {
     added: Vec<Format>,
 }
 
 impl Formats {
-    pub(super) fn add(&mut self, format: Format) {
+    pub(crate) fn add(&mut self, format: Format) {
         self.added.push(format);
     }
 

@@ -1,31 +1,31 @@
 //! Obeys what the server says about its quota.
 
-mod fleet;
-
 use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use futures_util::future::BoxFuture;
-use http::{HeaderMap, StatusCode};
 use http::request::Parts;
+use http::{HeaderMap, StatusCode};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::account::{Account, Feedback, Ticket};
 use super::advertised::Formats;
 use super::caller::credential;
-use super::fleet::Pauses;
-use super::key_by::KeyBy;
+#[cfg(feature = "redis")]
+use super::fleet_pauses::Pauses;
 use super::pacer::{Pause, Reply};
-use crate::classify::{Health, Paced, github};
+use crate::call::{self, Call, CallResult, FinalCheck, WaitKind, wait_in};
+use crate::classify::{Backpressure, Health};
 use crate::clock;
 use crate::dependency::fingerprint;
 use crate::error::{Error, Fault};
-use crate::call::{self, Call, CallResult, FinalCheck, WaitKind, wait_in};
+use crate::key_by::KeyBy;
+use crate::provider::github;
 use crate::service::{Admission, Gate};
-use crate::state::{Keyed, Patience};
+use crate::state::{Keyed, QueueLimits};
 use crate::telemetry::EventKind;
 
 /// When this many new credentials in a row are refused, the limit is taken to be the dependency's.
@@ -37,12 +37,13 @@ const QUEUE_FULL: Fault = Fault::RateLimited("the queue for the server's quota i
 /// Goes before any other queue, so that one credential's wait holds up nobody else. It takes back
 /// its admission of a call whose quota ran out while it waited in those.
 #[derive(Clone)]
-pub(crate) struct Pacing {
-    pub(super) patience: Patience,
-    pub(super) enabled: bool,
-    pub(super) formats: Formats,
-    pub(super) quota_by: Option<Arc<dyn KeyBy>>,
-    pub(super) fleet: Option<Arc<Pauses>>,
+pub(crate) struct QuotaGate {
+    pub(crate) limits: QueueLimits,
+    pub(crate) enabled: bool,
+    pub(crate) formats: Formats,
+    pub(crate) quota_by: Option<Arc<dyn KeyBy>>,
+    #[cfg(feature = "redis")]
+    pub(crate) fleet: Option<Arc<Pauses>>,
     accounts: Arc<Keyed<Account>>,
 }
 
@@ -60,7 +61,7 @@ pub(crate) struct Claim {
     unconfirmed: Option<(Instant, BoxFuture<'static, ()>)>,
 }
 
-impl Gate for Pacing {
+impl Gate for QuotaGate {
     type Permit = Permit;
     type Claim = Claim;
 
@@ -72,9 +73,10 @@ impl Gate for Pacing {
             return Ok(None);
         }
         let account = self.account(call, head).into_owned();
+        #[cfg(feature = "redis")]
         self.name_in_fleet(call, head, &account);
-        let lane = account.lane(call);
-        if lane.is_some_and(|lane| !lane.line.try_pass(&(), call.now)) {
+        let partition = account.partition(call);
+        if partition.is_some_and(|partition| !partition.queue.try_pass(&(), call.now)) {
             return Err(Claim::new(account));
         }
         self.had_turn(call, account).map(Some)
@@ -105,7 +107,7 @@ impl Gate for Pacing {
         let earlier_attempts = call.attempts.count.saturating_sub(1);
         let retries = earlier_attempts.max(call.context.is_retry.into());
         let account = &permit.account;
-        permit.ticket = Some(account.ticket(account.lane(call), retries));
+        permit.ticket = Some(account.ticket(account.partition(call), retries));
     }
 
     #[inline]
@@ -113,7 +115,7 @@ impl Gate for Pacing {
         let account = &permit.account;
         if let (Ok(response), Some(ticket)) = (result, permit.ticket)
             && (!call.verdict.is_success()
-                || account.has_lanes()
+                || account.has_partitions()
                 || !account.has_been_accepted()
                 || self.formats.may_apply(response.headers()))
         {
@@ -133,8 +135,11 @@ impl Claim {
 
 /// Whether a call that was let go at `admitted`, and has waited elsewhere since, may still go.
 fn confirm(call: &Call, account: &Account, admitted: Instant) -> bool {
-    (account.lane(call))
-        .is_none_or(|lane| lane.line.update(|pacer| pacer.confirm(admitted, call.now)))
+    (account.partition(call)).is_none_or(|partition| {
+        partition
+            .queue
+            .update(|pacer| pacer.confirm(admitted, call.now))
+    })
 }
 
 #[inline]
@@ -147,16 +152,22 @@ fn permit(call: &mut Call, account: Arc<Account>) -> Permit {
     }
 }
 
-impl Pacing {
-    pub(super) fn new(patience: Patience) -> Self {
+impl QuotaGate {
+    pub(crate) fn new(limits: QueueLimits) -> Self {
         Self {
-            patience,
+            limits,
             enabled: true,
             formats: Formats::default(),
             quota_by: None,
+            #[cfg(feature = "redis")]
             fleet: None,
             accounts: Arc::default(),
         }
+    }
+
+    #[cfg(not(feature = "redis"))]
+    fn listen_to_fleet(&self, _: &Call, _: &Account) -> Option<BoxFuture<'static, ()>> {
+        None
     }
 
     /// Admits a call that the quota has let go, unless the fleet may know of a pause.
@@ -184,10 +195,15 @@ impl Pacing {
                     return Ok(Some(call::with(|call| permit(call, account))));
                 }
             }
-            if let Some(lane) = call::with(|call| account.lane(call))
-                && let Err(refusal) = wait_in(&lane.line, &(), self.patience, WaitKind::Rate).await
+            if let Some(partition) = call::with(|call| account.partition(call))
+                && let Err(refusal) =
+                    wait_in(&partition.queue, &(), self.limits, WaitKind::Rate).await
             {
-                let fault = if refusal.queue_full { QUEUE_FULL } else { NO_ROOM };
+                let fault = if refusal.queue_full {
+                    QUEUE_FULL
+                } else {
+                    NO_ROOM
+                };
                 let wait = refusal.wait.min(clock::FOREVER);
                 return Err(call::with(|call| call.refuse(fault, Some(wait))));
             }
@@ -244,7 +260,7 @@ impl Pacing {
         let is_shared = Arc::ptr_eq(&all, account);
         if throttled && !is_shared && is_new && call.attempts.count == 1 {
             count.fetch_add(1, Ordering::Relaxed);
-        } else if !throttled && account.is_unused() != is_shared && !all.has_lanes() {
+        } else if !throttled && account.is_unused() != is_shared && !all.has_partitions() {
             count.store(0, Ordering::Relaxed);
         }
     }
@@ -273,8 +289,8 @@ impl Pacing {
             quotas: &quotas,
             resource: github::resource(headers),
         };
-        // Attempts that go through a lane are numbered there, so the account still looks unused.
-        let is_new = account.is_unused() && !account.has_lanes();
+        // Attempts that go through a partition are numbered there, so the account still looks unused.
+        let is_new = account.is_unused() && !account.has_partitions();
         let ruling = account.settle(call, ticket, &feedback);
         let throttled = ruling.throttled || reply == Reply::Throttled;
         self.count_new_credential(call, account, is_new, throttled);
@@ -284,9 +300,8 @@ impl Pacing {
         call.emit(EventKind::Throttled { delay });
         call.verdict.health = Health::Throttled;
         if let Some(delay) = delay {
-            // GitHub's secondary limits, which no spent quota explains, are for every request.
             let spent = quotas.iter().any(|quota| quota.remaining == 0);
-            let secondary = !spent && github::is_github(headers);
+            let secondary = github::is_secondary_limit(headers, spent);
             if secondary {
                 account.pause(
                     None,
@@ -296,21 +311,19 @@ impl Pacing {
                     },
                 );
             }
-            if secondary
-                || ruling.holds_every_route
-                || (spent && github::is_github(headers))
-            {
+            #[cfg(feature = "redis")]
+            if ruling.holds_every_route || github::is_github(headers) {
                 self.tell_fleet(call, account, delay, secondary);
             }
         }
         let accepting = ruling.accepting;
-        call.verdict.paced = Some(Paced { accepting });
+        call.verdict.backpressure = Some(Backpressure { accepting });
     }
 }
 
-impl fmt::Debug for Pacing {
+impl fmt::Debug for QuotaGate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Pacing")
+        f.debug_struct("QuotaGate")
             .field("enabled", &self.enabled)
             .finish_non_exhaustive()
     }

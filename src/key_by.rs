@@ -2,15 +2,17 @@ use std::hash::Hash;
 
 use http::request::Parts;
 
-use super::fleet::Name;
 use crate::dependency::fingerprint;
+#[cfg(feature = "redis")]
+use crate::fleet::Name;
 
 /// The user's function that tells requests apart.
-pub(super) trait KeyBy: Send + Sync {
+pub(crate) trait KeyBy: Send + Sync {
     /// Quick, and good within this process.
     fn fingerprint(&self, head: &Parts) -> u64;
 
     /// The same in every process.
+    #[cfg(feature = "redis")]
     fn name(&self, head: &Parts) -> Name;
 }
 
@@ -19,6 +21,7 @@ impl<F: Fn(&Parts) -> K + Send + Sync, K: Hash> KeyBy for F {
         fingerprint(self(head))
     }
 
+    #[cfg(feature = "redis")]
     fn name(&self, head: &Parts) -> Name {
         Name::of_key(self(head))
     }

@@ -5,10 +5,7 @@ use std::time::Duration;
 use http::{HeaderMap, StatusCode};
 use jiff::Timestamp;
 
-use super::delay::until;
-use super::traits::LookAhead;
-use super::verdict::Verdict;
-use super::view::ResponseView;
+use crate::classify::{LookAhead, ResponseView, Verdict, until};
 use crate::header;
 
 /// What GitHub asks of a client that meets a secondary limit and is told no time.
@@ -27,6 +24,12 @@ pub(crate) fn resource_of(path: &str) -> Option<usize> {
     RESOURCE_PATHS
         .iter()
         .position(|start| path.starts_with(start))
+}
+
+/// Whether a throttled answer is about a secondary limit, which holds for every resource. Only a
+/// primary limit shows as a spent quota.
+pub(crate) fn is_secondary_limit(headers: &HeaderMap, quota_is_spent: bool) -> bool {
+    !quota_is_spent && is_github(headers)
 }
 
 pub(crate) fn is_github(headers: &HeaderMap) -> bool {
@@ -50,11 +53,11 @@ fn may_be_throttling(response: &ResponseView<'_>) -> bool {
 
 /// A secondary limit may show only in the body.
 #[inline]
-pub(super) fn look_ahead(response: &ResponseView<'_>) -> Option<LookAhead> {
+pub(crate) fn look_ahead(response: &ResponseView<'_>) -> Option<LookAhead> {
     may_be_throttling(response).then_some(LookAhead::ERROR_BODY)
 }
 
-pub(super) fn throttling(response: &ResponseView<'_>, named: Option<Duration>) -> Option<Verdict> {
+pub(crate) fn throttling(response: &ResponseView<'_>, named: Option<Duration>) -> Option<Verdict> {
     if !may_be_throttling(response) {
         return None;
     }

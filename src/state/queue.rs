@@ -12,8 +12,8 @@ use tokio::time::{Instant, sleep_until};
 use super::waiters::Waiters;
 use crate::clock;
 
-/// Decides when the call at the head of a [`Line`] may go.
-pub(crate) trait Meter {
+/// Decides when the call at the head of a [`WaitQueue`] may go.
+pub(crate) trait Limiter {
     type Cost: ?Sized;
 
     /// Admits one call, or says when to ask again.
@@ -27,7 +27,7 @@ pub(crate) trait Meter {
         false
     }
 
-    /// How long the meter may need to learn that a call can go, if it must ask elsewhere. A call
+    /// How long the limiter may need to learn that a call can go, if it must ask elsewhere. A call
     /// with no known wait is given that long, even if it is not willing to queue.
     fn time_to_decide(&self) -> Duration {
         Duration::ZERO
@@ -40,47 +40,47 @@ pub(crate) trait Meter {
 
 /// How much queueing a layer allows.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Patience {
+pub(crate) struct QueueLimits {
     pub(crate) max_queue: usize,
     pub(crate) max_wait: Duration,
 }
 
-/// Why a [`Line`] turned a call away, and the wait that it would have had.
+/// Why a [`WaitQueue`] turned a call away, and the wait that it would have had.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Refusal {
     pub(crate) queue_full: bool,
     pub(crate) wait: Duration,
 }
 
-/// Only the head of the line asks the meter, and it pays as it leaves. So a cancelled waiter has
-/// nothing to give back, and the cost of a waiter does not depend on the length of the line.
+/// Only the head of the queue asks the limiter, and it pays as it leaves. So a cancelled waiter has
+/// nothing to give back, and the cost of a waiter does not depend on the length of the queue.
 #[derive(Debug)]
-pub(crate) struct Line<M> {
+pub(crate) struct WaitQueue<M> {
     state: Mutex<State<M>>,
 }
 
 #[derive(Debug)]
 struct State<M> {
-    meter: M,
+    limiter: M,
     waiting: usize,
     joined: u64,
     /// Made when the first call has to wait.
     waiters: Option<Arc<Waiters>>,
 }
 
-impl<M: Meter> State<M> {
+impl<M: Limiter> State<M> {
     #[inline]
     fn try_pass(&mut self, cost: &M::Cost, now: Instant) -> bool {
         let is_next = self.waiting == 0 || self.waiters.as_deref().is_none_or(Waiters::is_empty);
-        is_next && self.meter.take(now, cost).is_ok()
+        is_next && self.limiter.take(now, cost).is_ok()
     }
 }
 
-impl<M: Meter> Line<M> {
-    pub(crate) fn new(meter: M) -> Self {
+impl<M: Limiter> WaitQueue<M> {
+    pub(crate) fn new(limiter: M) -> Self {
         Self {
             state: Mutex::new(State {
-                meter,
+                limiter,
                 waiting: 0,
                 joined: 0,
                 waiters: None,
@@ -89,13 +89,13 @@ impl<M: Meter> Line<M> {
     }
 
     pub(crate) fn read<R>(&self, look: impl FnOnce(&M) -> R) -> R {
-        look(&self.state.lock().meter)
+        look(&self.state.lock().limiter)
     }
 
-    /// Changes the meter and has the head ask it again.
+    /// Changes the limiter and has the head ask it again.
     pub(crate) fn update<R>(&self, change: impl FnOnce(&mut M) -> R) -> R {
         let mut state = self.state.lock();
-        let result = change(&mut state.meter);
+        let result = change(&mut state.limiter);
         if let Some(waiters) = state.waiters.as_ref().filter(|_| state.waiting > 0) {
             waiters.wake_first();
         }
@@ -115,19 +115,19 @@ impl<M: Meter> Line<M> {
         cost: &'a M::Cost,
         now: Instant,
         deadline: Option<Instant>,
-        patience: &Patience,
+        limits: &QueueLimits,
     ) -> Result<Option<Place<'a, M>>, Refusal> {
         let mut state = self.state.lock();
         if state.try_pass(cost, now) {
             return Ok(None);
         }
-        let limit = clock::after(now, patience.max_wait);
+        let limit = clock::after(now, limits.max_wait);
         let limit = clock::within(deadline, limit);
-        let wait = state.meter.forecast(now, cost, state.waiting);
-        let too_long = limit <= now || wait > limit - now || state.meter.is_closed(now);
-        let time_to_decide = state.meter.time_to_decide();
+        let wait = state.limiter.forecast(now, cost, state.waiting);
+        let too_long = limit <= now || wait > limit - now || state.limiter.is_closed(now);
+        let time_to_decide = state.limiter.time_to_decide();
         let undecided = wait.is_zero() && !time_to_decide.is_zero();
-        let no_room = state.waiting >= patience.max_queue;
+        let no_room = state.waiting >= limits.max_queue;
         if !undecided && (too_long || no_room) {
             return Err(Refusal {
                 queue_full: !too_long,
@@ -136,11 +136,11 @@ impl<M: Meter> Line<M> {
         }
         state.waiting += 1;
         state.joined += 1;
-        state.meter.joined(now, cost);
+        state.limiter.joined(now, cost);
         let limit = if no_room { now } else { limit };
         let give_up = limit.max(clock::after(now, time_to_decide));
         Ok(Some(Place {
-            line: self,
+            queue: self,
             waiters: state.waiters.get_or_insert_default().clone(),
             number: state.joined,
             cost,
@@ -151,20 +151,20 @@ impl<M: Meter> Line<M> {
     }
 }
 
-/// A place in a [`Line`], given up on drop.
-pub(crate) struct Place<'a, M: Meter> {
-    line: &'a Line<M>,
+/// A place in a [`WaitQueue`], given up on drop.
+pub(crate) struct Place<'a, M: Limiter> {
+    queue: &'a WaitQueue<M>,
     waiters: Arc<Waiters>,
     number: u64,
     cost: &'a M::Cost,
     /// The latest admission that the call will queue for.
     limit: Instant,
-    /// Later than the limit only to let the meter decide.
+    /// Later than the limit only to let the limiter decide.
     give_up: Instant,
     deadline: Option<Instant>,
 }
 
-impl<M: Meter> Place<'_, M> {
+impl<M: Limiter> Place<'_, M> {
     /// Waits for admission and returns its time.
     pub(crate) async fn wait(self) -> Result<Instant, Refusal> {
         let mut timer = pin!(sleep_until(self.give_up));
@@ -191,14 +191,14 @@ impl<M: Meter> Place<'_, M> {
         if self.deadline.is_some_and(|deadline| deadline <= now) {
             return Err(None);
         }
-        let meter = &mut self.line.state.lock().meter;
+        let limiter = &mut self.queue.state.lock().limiter;
         if !self.waiters.register(self.number, waker, now) {
             return Err(Some(self.give_up));
         }
-        let Err(ask_again) = meter.take(now, self.cost) else {
+        let Err(ask_again) = limiter.take(now, self.cost) else {
             return Ok(());
         };
-        if meter.forecast(now, self.cost, 0) > self.limit - now || meter.is_closed(now) {
+        if limiter.forecast(now, self.cost, 0) > self.limit - now || limiter.is_closed(now) {
             return Err(None);
         }
         // A wait of zero would spin.
@@ -210,16 +210,18 @@ impl<M: Meter> Place<'_, M> {
     fn refusal(&self, now: Instant) -> Refusal {
         Refusal {
             queue_full: false,
-            wait: self.line.read(|meter| meter.forecast(now, self.cost, 0)),
+            wait: self
+                .queue
+                .read(|limiter| limiter.forecast(now, self.cost, 0)),
         }
     }
 }
 
-impl<M: Meter> Drop for Place<'_, M> {
+impl<M: Limiter> Drop for Place<'_, M> {
     fn drop(&mut self) {
-        let mut state = self.line.state.lock();
+        let mut state = self.queue.state.lock();
         state.waiting -= 1;
-        state.meter.left(self.cost);
+        state.limiter.left(self.cost);
         self.waiters.remove(self.number);
     }
 }

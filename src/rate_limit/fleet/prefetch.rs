@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Delivery, Name, Order};
 use crate::clock;
+use crate::fleet::{Name, TokenGrant, TokenRequest};
 use crate::rate_limit::bucket::{Charge, EPSILON};
 use crate::rate_limit::rate::Rate;
 
@@ -19,7 +19,7 @@ const SHELF_LIFE: f64 = 0.25;
 const LEVEL_TRUSTED: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
-pub(super) struct Stock {
+pub(super) struct Prefetched {
     pub(super) bucket: Name,
     pub(super) rate: Rate,
     /// Delivered and unspent. While the shared bucket is in debt, some are not yet due.
@@ -31,11 +31,11 @@ pub(super) struct Stock {
     last_batch: f64,
     /// The costs of those waiting.
     queued: f64,
-    /// Corrections that the ledger has not been told.
+    /// Corrections that the store has not been told.
     unreported: f64,
 }
 
-impl Stock {
+impl Prefetched {
     pub(super) fn new(bucket: Name, rate: Rate, now: Instant) -> Self {
         Self {
             bucket,
@@ -93,7 +93,12 @@ impl Stock {
     }
 
     /// An order for what `charge` lacks and a batch besides, to be due within `max_wait`.
-    pub(super) fn order(&mut self, now: Instant, charge: &Charge, max_wait: Duration) -> Order {
+    pub(super) fn order(
+        &mut self,
+        now: Instant,
+        charge: &Charge,
+        max_wait: Duration,
+    ) -> TokenRequest {
         let (cost, held, per_second) = (
             self.cost(charge),
             self.held(now),
@@ -106,7 +111,7 @@ impl Stock {
             .min(per_second * LARGEST_BATCH);
         let lacking = cost - held;
         let at_least = lacking.max(batch.floor());
-        Order {
+        TokenRequest {
             // Room for the batch, or the tokens that arrive during a round trip would be lost.
             capacity: self.rate.burst as f64 + (at_least - lacking),
             lowest_level: self.threshold(now, cost) - max_wait.as_secs_f64() * per_second,
@@ -116,9 +121,9 @@ impl Stock {
         }
     }
 
-    /// An order for no tokens, which passes on corrections and shows that the ledger answers.
-    pub(super) fn report(&mut self) -> Order {
-        Order {
+    /// An order for no tokens, which passes on corrections and shows that the store answers.
+    pub(super) fn report(&mut self) -> TokenRequest {
+        TokenRequest {
             bucket: self.bucket,
             per_second: self.rate.per_second_f64(),
             capacity: self.rate.burst as f64,
@@ -129,7 +134,7 @@ impl Stock {
         }
     }
 
-    pub(super) fn receive(&mut self, now: Instant, order: &Order, delivery: Delivery) {
+    pub(super) fn receive(&mut self, now: Instant, order: &TokenRequest, delivery: TokenGrant) {
         let held = self.held(now);
         // The debts that others ran up since do not put off tokens that are already here.
         let is_only_a_report = order.at_least == 0.0 && held > 0.0;

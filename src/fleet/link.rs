@@ -1,4 +1,4 @@
-//! Whether the ledger is answering, and when to ask it again.
+//! Whether the store is answering, and when to ask it again.
 
 use std::time::Duration;
 
@@ -6,12 +6,12 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Fleet;
-use crate::dependency::Dependency;
 use crate::call::Call;
+use crate::dependency::Dependency;
 use crate::telemetry::{EventKind, Observer};
 
-/// How soon a ledger that failed is tried again. No call waits for that.
-pub(super) const RETRY: Duration = Duration::from_millis(500);
+/// How soon a store that failed is tried again. No call waits for that.
+pub(crate) const RETRY: Duration = Duration::from_millis(500);
 /// How long after that a failure is believed, if there were no calls to prompt a try.
 const BELIEVED: Duration = Duration::from_secs(2);
 /// Failures this close together are one outage.
@@ -19,33 +19,33 @@ const ONE_OUTAGE: Duration = Duration::from_secs(30);
 
 /// Each key has its own, since a cluster can lose some keys and keep others.
 #[derive(Debug, Default)]
-pub(super) struct Link {
+pub(crate) struct Link {
     /// A time, not a flag, so that a task that is lost with its runtime blocks nothing for good.
     asking_until: Option<Instant>,
     failed_at: Option<Instant>,
 }
 
 impl Link {
-    pub(super) fn is_down(&self, now: Instant, fleet: &Fleet) -> bool {
+    pub(crate) fn is_down(&self, now: Instant, fleet: &Fleet) -> bool {
         self.failed_at
             .is_some_and(|at| now < at + RETRY + fleet.timeout + BELIEVED)
     }
 
-    pub(super) fn is_asking(&self, now: Instant) -> bool {
+    pub(crate) fn is_asking(&self, now: Instant) -> bool {
         self.asking_until.is_some_and(|until| now < until)
     }
 
     /// Whether to ask now. If so, the question counts as on its way.
-    pub(super) fn start(&mut self, now: Instant, fleet: &Fleet) -> bool {
+    pub(crate) fn start(&mut self, now: Instant, fleet: &Fleet) -> bool {
         let ask = !self.is_asking(now) && self.failed_at.is_none_or(|at| now >= at + RETRY);
         if ask {
-            self.asking_until = Some(now + fleet.patience());
+            self.asking_until = Some(now + fleet.reply_limit());
         }
         ask
     }
 
     /// Notes how a question ended, and returns what that says about an outage.
-    pub(super) fn finish(&mut self, now: Instant, answered: bool) -> Option<EventKind> {
+    pub(crate) fn finish(&mut self, now: Instant, answered: bool) -> Option<EventKind> {
         self.asking_until = None;
         if answered {
             return self.failed_at.take().map(|_| EventKind::FleetRejoined);
@@ -57,24 +57,24 @@ impl Link {
 
 /// When any key's link last failed, unless one has come back since.
 #[derive(Default)]
-pub(super) struct Outages(Mutex<Option<Instant>>);
+pub(crate) struct Outages(Mutex<Option<Instant>>);
 
 /// Reports an outage once, however many keys notice it.
 #[derive(Clone)]
-pub(super) struct Reporter {
+pub(crate) struct Reporter {
     observer: Observer,
     dependency: Dependency,
 }
 
 impl Reporter {
-    pub(super) fn of(call: &Call) -> Self {
+    pub(crate) fn of(call: &Call) -> Self {
         Self {
             observer: call.observer.clone(),
             dependency: call.dependency.without_request(),
         }
     }
 
-    pub(super) fn report(&self, fleet: &Fleet, event: Option<EventKind>) {
+    pub(crate) fn report(&self, fleet: &Fleet, event: Option<EventKind>) {
         let Some(event) = event else { return };
         let mut last_failure = fleet.outages.0.lock();
         let is_news = match event {

@@ -32,7 +32,7 @@ const CATCH_UP: f64 = 0.004;
 const FUTILE_AFTER: u32 = 8;
 
 #[derive(Debug)]
-pub(super) struct Pace {
+pub(super) struct LearnedRate {
     per_second: f64,
     next: f64,
     /// The rate grows as a guess does while it is below this.
@@ -66,7 +66,7 @@ struct Span {
     seconds: f64,
 }
 
-impl Pace {
+impl LearnedRate {
     /// Starts with the quota spent by `answer`, after `run` refusals in a row and `refused` in all.
     pub(super) fn new(answer: &Answer, run: u32, refused: u64) -> Self {
         // Earlier calls were not timed. Their average may take in long silences, so count a

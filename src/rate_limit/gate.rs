@@ -10,14 +10,17 @@ use tokio::time::Instant;
 
 use super::bucket::Charge;
 use super::cost::Cost;
-use super::fleet::{Fleet, Member, Name};
-use super::key_by::KeyBy;
+#[cfg(feature = "redis")]
+use super::fleet::Member;
 use super::rate::Rate;
-use super::supply::Supply;
-use crate::error::{Error, Fault};
+use super::tokens::Tokens;
 use crate::call::{self, Call, FinalCheck, WaitKind, wait_in};
+use crate::error::{Error, Fault};
+#[cfg(feature = "redis")]
+use crate::fleet::{Fleet, Name};
+use crate::key_by::KeyBy;
 use crate::service::{Admission, Gate, is_held};
-use crate::state::{Keyed, Line, Patience, Refusal, Summarize, Summarized};
+use crate::state::{Keyed, QueueLimits, Refusal, Summarize, Summarized, WaitQueue};
 
 pub(super) type RequestFn = Arc<dyn Fn(&Parts) -> u64 + Send + Sync>;
 
@@ -30,24 +33,25 @@ pub(super) enum Sharing {
 }
 
 #[derive(Clone)]
-pub(crate) struct Ceiling {
+pub(crate) struct RateGate {
     allowance: Arc<Allowance>,
     pub(super) sharing: Sharing,
     pub(super) cost_by: Option<RequestFn>,
+    #[cfg(feature = "redis")]
     pub(super) fleet: Option<Arc<Fleet>>,
-    pub(crate) patience: Patience,
+    pub(crate) limits: QueueLimits,
 }
 
 struct Allowance {
     rates: Summarized<Vec<Rate>>,
-    lines: Keyed<Line<Supply>>,
+    queues: Keyed<WaitQueue<Tokens>>,
 }
 
 impl Allowance {
     fn new(rates: Vec<Rate>) -> Arc<Self> {
         Arc::new(Self {
             rates: Summarized::new(rates),
-            lines: Keyed::default(),
+            queues: Keyed::default(),
         })
     }
 }
@@ -58,14 +62,15 @@ impl Summarize for Vec<Rate> {
     }
 }
 
-impl Ceiling {
-    pub(super) fn new(patience: Patience) -> Self {
+impl RateGate {
+    pub(super) fn new(limits: QueueLimits) -> Self {
         Self {
             allowance: Allowance::new(Vec::new()),
             sharing: Sharing::PerDependency,
             cost_by: None,
+            #[cfg(feature = "redis")]
             fleet: None,
-            patience,
+            limits,
         }
     }
 
@@ -85,10 +90,10 @@ impl Ceiling {
     /// Changes the rates for every clone, callers already waiting included.
     pub(super) fn set_rates(&self, new: Vec<Rate>) {
         self.allowance.rates.update(|rates| *rates = new);
-        for line in self.allowance.lines.entries() {
+        for queue in self.allowance.queues.entries() {
             self.allowance
                 .rates
-                .update(|rates| line.update(|supply| supply.set_rates(rates, Instant::now())));
+                .update(|rates| queue.update(|tokens| tokens.set_rates(rates, Instant::now())));
         }
     }
 
@@ -104,8 +109,9 @@ impl Ceiling {
 
     /// Gives a key its part in the fleet, on its first call.
     #[inline(never)]
-    fn enlist(&self, fleet: &Fleet, line: &Arc<Line<Supply>>, call: &Call, head: &Parts) {
-        if line.read(|supply| supply.member.is_some()) {
+    #[cfg(feature = "redis")]
+    fn enlist(&self, fleet: &Fleet, queue: &Arc<WaitQueue<Tokens>>, call: &Call, head: &Parts) {
+        if queue.read(|tokens| tokens.member.is_some()) {
             return;
         }
         let name = match &self.sharing {
@@ -113,43 +119,44 @@ impl Ceiling {
             Sharing::All => Name::of(()),
             Sharing::By(key_of) => key_of.name(head),
         };
-        let max_wait = match self.patience.max_queue {
+        let max_wait = match self.limits.max_queue {
             0 => Duration::ZERO,
-            _ => self.patience.max_wait,
+            _ => self.limits.max_wait,
         };
-        let mut member = Box::new(Member::new(fleet, name, line, call, max_wait));
+        let mut member = Box::new(Member::new(fleet, name, queue, call, max_wait));
         self.allowance.rates.update(|rates| {
             member.set_rates(rates, call.now);
-            line.update(|supply| {
-                supply.member.get_or_insert(member);
+            queue.update(|tokens| {
+                tokens.member.get_or_insert(member);
             });
         });
     }
 
     #[inline]
-    fn line(&self, call: &Call, head: &Parts) -> Cow<'_, Arc<Line<Supply>>> {
+    fn queue(&self, call: &Call, head: &Parts) -> Cow<'_, Arc<WaitQueue<Tokens>>> {
         let now = call.now;
-        let make = || Line::new(self.allowance.rates.update(|rates| Supply::new(rates, now)));
-        let line = self
+        let make = || WaitQueue::new(self.allowance.rates.update(|rates| Tokens::new(rates, now)));
+        let queue = self
             .allowance
-            .lines
+            .queues
             .get_or_insert(self.key(call, head), now, make);
+        #[cfg(feature = "redis")]
         if let Some(fleet) = &self.fleet {
-            self.enlist(fleet, &line, call, head);
+            self.enlist(fleet, &queue, call, head);
         }
-        line
+        queue
     }
 }
 
 /// What an attempt has to pay, and where.
 #[derive(Clone)]
 pub(crate) struct Claim {
-    line: Arc<Line<Supply>>,
+    queue: Arc<WaitQueue<Tokens>>,
     charge: Charge,
     cost: Option<Cost>,
 }
 
-impl Gate for Ceiling {
+impl Gate for RateGate {
     /// Only an attempt that a gate above may yet hold back has one, since it must then pay again.
     type Permit = Box<Claim>;
     type Claim = Box<Claim>;
@@ -159,7 +166,7 @@ impl Gate for Ceiling {
         if self.allowance.rates.summary() == 0 {
             return Ok(None);
         }
-        let (line, cost) = (self.line(call, head), head.extensions.get::<Cost>());
+        let (queue, cost) = (self.queue(call, head), head.extensions.get::<Cost>());
         let charge = match cost {
             Some(cost) => &cost.charge,
             None => &Charge {
@@ -169,27 +176,27 @@ impl Gate for Ceiling {
         };
         let claim = || {
             Box::new(Claim {
-                line: Arc::clone(&line),
+                queue: Arc::clone(&queue),
                 charge: charge.clone(),
                 cost: cost.cloned(),
             })
         };
-        if !line.try_pass(charge, call.now) {
+        if !queue.try_pass(charge, call.now) {
             return Err(claim());
         }
         if let Some(cost) = cost {
-            cost.record_payment(&line);
+            cost.record_payment(&queue);
         }
         Ok((call.queued && call.final_check != FinalCheck::None).then(claim))
     }
 
     fn admit(&self, claim: &mut Box<Claim>) -> Admission<Box<Claim>> {
-        let (claim, patience) = (claim.clone(), self.patience);
+        let (claim, limits) = (claim.clone(), self.limits);
         Box::pin(async move {
-            (wait_in(&claim.line, &claim.charge, patience, WaitKind::Rate).await)
+            (wait_in(&claim.queue, &claim.charge, limits, WaitKind::Rate).await)
                 .map_err(|refusal| call::with(|call| refuse(call, refusal)))?;
             if let Some(cost) = &claim.cost {
-                cost.record_payment(&claim.line);
+                cost.record_payment(&claim.queue);
             }
             Ok(Some(claim))
         })
@@ -218,12 +225,11 @@ fn refuse(call: &mut Call, refusal: Refusal) -> Error {
     call.refuse(Fault::RateLimited(why), retry_after)
 }
 
-impl fmt::Debug for Ceiling {
+impl fmt::Debug for RateGate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Ceiling")
+        f.debug_struct("RateGate")
             .field("rates", &self.rates())
-            .field("fleet", &self.fleet)
-            .field("patience", &self.patience)
+            .field("limits", &self.limits)
             .finish_non_exhaustive()
     }
 }

@@ -4,7 +4,7 @@
 //!
 //! - an [`Allowance`] for each quota that the server advertises;
 //! - a [`Hold`], while it refuses every call;
-//! - a [`Pace`] that is found from its refusals.
+//! - a [`LearnedRate`] that is found from its refusals.
 //!
 //! The last two start only when [`Refusals`] shows a quota. The parts count time in seconds since
 //! the first call, as floats, which cannot overflow.
@@ -12,7 +12,7 @@
 mod allowance;
 mod countdown;
 mod hold;
-mod pace;
+mod learned_rate;
 mod refusals;
 #[cfg(test)]
 mod tests;
@@ -24,11 +24,11 @@ use tokio::time::Instant;
 
 use self::allowance::Allowance;
 use self::hold::Hold;
-use self::pace::Pace;
+use self::learned_rate::LearnedRate;
 use self::refusals::Refusals;
 use self::unavailable::Unavailable;
 use super::advertised::Quota;
-use crate::state::Meter;
+use crate::state::Limiter;
 
 /// The longest that a server's word makes calls wait, in seconds. Past it they are refused. It is
 /// also how long what a server did is remembered, since it outlasts a per-minute window.
@@ -90,7 +90,7 @@ pub(super) struct Pacer {
     epoch: Instant,
     allowances: Vec<Allowance>,
     hold: Option<Hold>,
-    pace: Option<Pace>,
+    pace: Option<LearnedRate>,
     refusals: Refusals,
     unavailable: Unavailable,
     /// Slowing down did not help, so scattered refusals start no pace before this call.
@@ -193,7 +193,7 @@ impl Pacer {
         self.others_work = false;
     }
 
-    /// Such a route gains nothing from waiting in line, and would tie up a batch's workers there.
+    /// Such a route gains nothing from waiting in the queue, and would tie up a batch's workers there.
     fn is_always_refused(&self) -> bool {
         self.others_work && !self.has_resumed
     }
@@ -300,7 +300,11 @@ impl Pacer {
                 ..*answer
             }),
             None if heavy || self.refusals.are_shared(named) => {
-                self.pace = Some(Pace::new(answer, self.refusals.run(), self.not_accepted))
+                self.pace = Some(LearnedRate::new(
+                    answer,
+                    self.refusals.run(),
+                    self.not_accepted,
+                ))
             }
             None => {}
         }
@@ -314,7 +318,8 @@ impl Pacer {
             self.futile_until = answer.sequence.saturating_add(self.futile_for);
             self.unavailable = Unavailable::default();
         }
-        let spent = self.pace.as_ref().is_some_and(Pace::is_spent) && self.refusals.run() > 1;
+        let spent =
+            self.pace.as_ref().is_some_and(LearnedRate::is_spent) && self.refusals.run() > 1;
         if shared || spent {
             (self
                 .hold
@@ -364,7 +369,7 @@ impl Pacer {
     }
 }
 
-impl Meter for Pacer {
+impl Limiter for Pacer {
     type Cost = ();
 
     fn take(&mut self, now: Instant, (): &()) -> Result<(), Duration> {

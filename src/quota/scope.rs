@@ -1,7 +1,7 @@
 //! Which routes of one account share a quota.
 //!
-//! A route that has met no limit has no lane, and is never held back. One that advertises a quota
-//! gets a lane of its own. Routes that are refused share one lane, and when more than a few have
+//! A route that has met no limit has no partition, and is never held back. One that advertises a quota
+//! gets a partition of its own. Routes that are refused share one partition, and when more than a few have
 //! been refused, every route goes through it.
 
 use std::sync::Arc;
@@ -9,14 +9,14 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::account::Feedback;
-use super::lane::Lane;
 use super::pacer::{Pacer, Reply};
-use crate::classify::github;
+use super::partition::Partition;
 use crate::call::Call;
+use crate::provider::github;
 
 const MAX_ROUTES: usize = 32;
 const FEW: usize = 3;
-/// A route that is refused this often and never accepted, while its lane's other routes are, has a
+/// A route that is refused this often and never accepted, while its partition's other routes are, has a
 /// limit of its own.
 const OWN_LIMIT_AFTER: u32 = 8;
 /// Resets that are this many seconds apart may be the same one, rounded.
@@ -40,19 +40,19 @@ impl Route {
 
 struct Entry {
     route: Route,
-    /// `None` for the shared lane.
-    own: Option<Arc<Lane>>,
+    /// `None` for the shared partition.
+    own: Option<Arc<Partition>>,
     /// How often it has been refused, until it is first accepted.
     refusals: Option<u32>,
 }
 
-type NewLane<'a> = &'a dyn Fn() -> Arc<Lane>;
+type NewLane<'a> = &'a dyn Fn() -> Arc<Partition>;
 
 #[derive(Default)]
 pub(super) struct Scope {
     routes: Vec<Entry>,
-    shared: Option<Arc<Lane>>,
-    /// Routes with no entry go through the shared lane too.
+    shared: Option<Arc<Partition>>,
+    /// Routes with no entry go through the shared partition too.
     wide: bool,
     /// The server names its quotas, as GitHub does, and has named its main one.
     named: bool,
@@ -67,22 +67,22 @@ impl Scope {
         }
     }
 
-    pub(super) fn lane(&self, route: Route) -> Option<&Arc<Lane>> {
+    pub(super) fn partition(&self, route: Route) -> Option<&Arc<Partition>> {
         match self.routes.iter().find(|entry| entry.route == route) {
             Some(entry) => entry.own.as_ref().or(self.shared.as_ref()),
             None => self.shared.as_ref().filter(|_| self.wide),
         }
     }
 
-    /// The lane that a response speaks of, if any, given what it shows about the call's route.
+    /// The partition that a response speaks of, if any, given what it shows about the call's route.
     pub(super) fn assign(
         &mut self,
         call: &Call,
         sequence: u64,
         feedback: &Feedback<'_>,
         now: Instant,
-        new_lane: NewLane<'_>,
-    ) -> Option<Arc<Lane>> {
+        new_partition: NewLane<'_>,
+    ) -> Option<Arc<Partition>> {
         self.named |= feedback.resource.is_some();
         let route = self.route(call);
         if let Some(resource) = feedback.resource {
@@ -101,12 +101,12 @@ impl Scope {
                 self.wide |= refused || advertises;
                 return self
                     .wide
-                    .then(|| self.shared.get_or_insert_with(new_lane).clone());
+                    .then(|| self.shared.get_or_insert_with(new_partition).clone());
             }
             None if refused || advertises => {
-                let own = (self.named || (advertises && !self.wide)).then(new_lane);
+                let own = (self.named || (advertises && !self.wide)).then(new_partition);
                 if let Some(shared) = self.shared.as_ref().filter(|_| own.is_none()) {
-                    shared.line.update(Pacer::route_joined);
+                    shared.queue.update(Pacer::route_joined);
                 }
                 self.routes.push(Entry {
                     route,
@@ -116,8 +116,8 @@ impl Scope {
                 self.routes.len() - 1
             }
             None => {
-                self.route_works(None, sequence, new_lane);
-                return self.lane(route).cloned();
+                self.route_works(None, sequence, new_partition);
+                return self.partition(route).cloned();
             }
         };
         let entry = &mut self.routes[index];
@@ -126,7 +126,7 @@ impl Scope {
             .filter(|_| refused)
             .map(|count| count.saturating_add(1));
         if !refused {
-            self.route_works(Some(index), sequence, new_lane);
+            self.route_works(Some(index), sequence, new_partition);
         } else if !self.named {
             self.join_if_spent_together(index, now);
             self.wide |= self
@@ -137,10 +137,10 @@ impl Scope {
                 > FEW;
         }
         let own = self.routes[index].own.clone();
-        Some(own.unwrap_or_else(|| self.shared.get_or_insert_with(new_lane).clone()))
+        Some(own.unwrap_or_else(|| self.shared.get_or_insert_with(new_partition).clone()))
     }
 
-    fn route_works(&mut self, index: Option<usize>, sequence: u64, new_lane: NewLane<'_>) {
+    fn route_works(&mut self, index: Option<usize>, sequence: u64, new_partition: NewLane<'_>) {
         let is_shared = index.map_or(self.wide, |index| self.routes[index].own.is_none());
         let mut others: Vec<_> = self.shared.iter().filter(|_| !is_shared).cloned().collect();
         for entry in self
@@ -149,12 +149,14 @@ impl Scope {
             .filter(|entry| entry.refusals.is_some())
         {
             if is_shared && entry.refusals >= Some(OWN_LIMIT_AFTER) {
-                entry.own.get_or_insert_with(new_lane);
+                entry.own.get_or_insert_with(new_partition);
             }
             others.extend(entry.own.clone());
         }
-        for lane in others.iter().filter(|_| !self.named) {
-            lane.line.update(|pacer| pacer.other_route_works(sequence));
+        for partition in others.iter().filter(|_| !self.named) {
+            partition
+                .queue
+                .update(|pacer| pacer.other_route_works(sequence));
         }
     }
 
@@ -166,45 +168,55 @@ impl Scope {
         let Some(reset) = own.spent_until(now) else {
             return;
         };
-        let is_same = |lane: &Arc<Lane>| {
-            lane.spent_until(now)
+        let is_same = |partition: &Arc<Partition>| {
+            partition
+                .spent_until(now)
                 .is_some_and(|other| (other - reset).abs() <= SAME_RESET)
         };
-        let lanes = self
+        let partitions = self
             .routes
             .iter()
             .filter_map(|entry| entry.own.as_ref())
             .chain(&self.shared);
-        if lanes.filter(|lane| is_same(lane)).count() > 1
+        if partitions.filter(|partition| is_same(partition)).count() > 1
             && self.shared.as_ref().is_none_or(is_same)
         {
             self.routes
                 .iter_mut()
-                .for_each(|entry| _ = entry.own.take_if(|lane| is_same(lane)));
+                .for_each(|entry| _ = entry.own.take_if(|partition| is_same(partition)));
             self.shared.get_or_insert(own);
         }
     }
 
-    /// Gives a lane to one route, or to every route, and returns those lanes.
-    pub(super) fn widen(&mut self, route: Option<Route>, new_lane: NewLane<'_>) -> Vec<Arc<Lane>> {
-        if let Some(lane) = route
+    /// Gives a partition to one route, or to every route, and returns those partitions.
+    pub(super) fn widen(
+        &mut self,
+        route: Option<Route>,
+        new_partition: NewLane<'_>,
+    ) -> Vec<Arc<Partition>> {
+        if let Some(partition) = route
             .filter(|_| self.named)
-            .and_then(|route| self.lane(route))
+            .and_then(|route| self.partition(route))
         {
-            return vec![lane.clone()];
+            return vec![partition.clone()];
         }
         self.wide = true;
-        let shared = self.shared.get_or_insert_with(new_lane).clone();
+        let shared = self.shared.get_or_insert_with(new_partition).clone();
         let own = self.routes.iter().filter_map(|entry| entry.own.clone());
         own.chain([shared]).collect()
     }
 
-    /// Drops the lanes that have nothing to remember, and says whether that was all of them.
+    /// Drops the partitions that have nothing to remember, and says whether that was all of them.
     pub(super) fn forget_idle(&mut self, now: Instant) -> bool {
-        self.shared.take_if(|lane| lane.is_idle(now));
+        self.shared.take_if(|partition| partition.is_idle(now));
         self.wide &= self.shared.is_some();
         let shared = self.shared.is_some();
-        (self.routes).retain(|entry| entry.own.as_ref().map_or(shared, |lane| !lane.is_idle(now)));
+        (self.routes).retain(|entry| {
+            entry
+                .own
+                .as_ref()
+                .map_or(shared, |partition| !partition.is_idle(now))
+        });
         self.routes.is_empty() && !shared
     }
 }

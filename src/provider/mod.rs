@@ -1,0 +1,3 @@
+//! Conventions of single providers that cannot be written as data.
+
+pub(crate) mod github;

@@ -1,0 +1,21 @@
+//! Keeps calls within the quota that the server allows, as its headers and refusals reveal it.
+//!
+//! An [`account`] holds the quotas of one credential. Its [`scope`] says which routes share a
+//! [`partition`], and each partition has a queue and a [`pacer`].
+
+mod account;
+mod advertised;
+mod caller;
+#[cfg(feature = "redis")]
+mod fleet;
+#[cfg(feature = "redis")]
+mod fleet_pauses;
+mod gate;
+mod pacer;
+mod partition;
+mod scope;
+
+pub use advertised::Quota;
+#[cfg(feature = "redis")]
+pub(crate) use fleet_pauses::Pauses;
+pub(crate) use gate::QuotaGate;
