@@ -233,7 +233,7 @@ async fn extreme_rates_work(kind: &Kind) {
     assert!(call(&b, request(URL)).await.is_err());
 
     let fastest = || {
-        RateLimitLayer::new(u64::MAX, Duration::ZERO)
+        RateLimitLayer::new(u64::MAX, Duration::from_nanos(1))
             .burst(u64::MAX)
             .max_wait(Duration::MAX)
     };

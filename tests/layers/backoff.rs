@@ -78,16 +78,20 @@ async fn two_hundred_waits_never_pass_the_cap() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn every_duration_setting_takes_zero_and_the_maximum() {
+async fn every_duration_setting_takes_its_least_and_the_maximum() {
     type Setting = fn(ResilienceLayer, Duration) -> ResilienceLayer;
     fn breaker() -> CircuitBreakerLayer {
         CircuitBreakerLayer::new().consecutive_failures(1)
     }
+    /// For the settings that refuse zero.
+    fn positive(it: Duration) -> Duration {
+        it.max(Duration::from_nanos(1))
+    }
     let settings: [Setting; 15] = [
-        |layer, it| layer.deadline(it),
-        |layer, it| layer.attempt_timeout(it),
-        |layer, it| layer.idle_timeout(it),
-        |layer, it| layer.upload_stall_timeout(it),
+        |layer, it| layer.deadline(positive(it)),
+        |layer, it| layer.attempt_timeout(positive(it)),
+        |layer, it| layer.idle_timeout(positive(it)),
+        |layer, it| layer.upload_stall_timeout(positive(it)),
         |layer, it| layer.retry(RetryLayer::new().backoff(Backoff::exponential(it))),
         |layer, it| layer.retry(RetryLayer::new().backoff(Backoff::default().cap(it))),
         |layer, it| {
@@ -98,10 +102,10 @@ async fn every_duration_setting_takes_zero_and_the_maximum() {
         |layer, it| layer.retry(RetryLayer::new().max_server_delay(it)),
         |layer, it| layer.circuit_breaker(breaker().open_for(it)),
         |layer, it| layer.circuit_breaker(breaker().open_for_growing(it, it)),
-        |layer, it| layer.circuit_breaker(breaker().open_for(ms(1)).probe_timeout(it)),
-        |layer, it| layer.circuit_breaker(CircuitBreakerLayer::new().window_time(it)),
-        |layer, it| layer.circuit_breaker(breaker().slow_calls(it, 0.5)),
-        |layer, it| layer.rate_limit(RateLimitLayer::new(1, it)),
+        |layer, it| layer.circuit_breaker(breaker().open_for(ms(1)).probe_timeout(positive(it))),
+        |layer, it| layer.circuit_breaker(CircuitBreakerLayer::new().window_time(positive(it))),
+        |layer, it| layer.circuit_breaker(breaker().slow_calls(positive(it), 0.5)),
+        |layer, it| layer.rate_limit(RateLimitLayer::new(1, positive(it))),
         |layer, it| layer.rate_limit(RateLimitLayer::per_second(1).max_wait(it)),
     ];
     let on_the_request = |it| {
