@@ -74,7 +74,7 @@ impl<P: Deref<Target = Alternatives>, B: Send + 'static> Reserve<P, B> {
     /// Gives the primary's result back if it stands.
     #[inline(never)]
     fn judge<R>(
-        self: Box<Self>,
+        self,
         call: &mut Call,
         result: CallResult<R>,
     ) -> Result<CallResult<R>, BoxFuture<'static, CallResult<R>>>

@@ -62,8 +62,10 @@ pub(crate) struct HedgeFuture<P, S, B, F, R> {
     /// `None` once it has ended in a race.
     #[pin]
     first: Option<F>,
-    hedged: Option<Box<Hedged<P, S, B, F, R>>>,
+    hedged: MaybeHedged<P, S, B, F, R>,
 }
+
+type MaybeHedged<P, S, B, F, R> = Option<Box<Hedged<P, S, B, F, R>>>;
 
 /// What a request has only if it may be sent twice.
 struct Hedged<P, S, B, F, R> {
