@@ -145,11 +145,11 @@ impl Machine {
         // A recovery is noticed late, and calls that are refused meanwhile would have succeeded.
         // So while most calls are refused at once, the rest wait long enough to make up for them.
         let lag = self.failure_time.slowest()? + PERIOD_WHEN_REFUSING;
-        let mut limits = lag.div_f64(WAITING_SHARE);
+        let mut longest = lag.div_f64(WAITING_SHARE);
         if let Some(slow) = self.failure_time.if_slow() {
-            limits = limits.max(SHORT - outage.period / 4 + slow);
+            longest = longest.max(SHORT - outage.period / 4 + slow);
         }
-        let left = limits.saturating_sub(attempt.waited);
+        let left = longest.saturating_sub(attempt.waited);
         let chosen = (attempt.arrival)
             .is_some_and(|place| (place as f64 * WAITING_SHARE).fract() < WAITING_SHARE);
         (chosen && !left.is_zero()).then_some(now + left)

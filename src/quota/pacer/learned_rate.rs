@@ -115,12 +115,14 @@ impl LearnedRate {
         self.resumes_with.is_some()
     }
 
-    /// `in_doubt` says that the refusals may not be throttling at all, so less will do.
+    /// `in_doubt` says that the refusals may not be throttling at all, so less will do. A limiter
+    /// of under a call a second then cannot be told from failures, and the rate would take minutes
+    /// to grow back.
     pub(super) fn is_futile(&self, in_doubt: bool) -> bool {
         let (rounds, rate_before) = self.early_rounds;
         let has_fallen = self.per_second < rate_before / 2.0;
         // Each of the two halves the evidence that is needed.
-        rounds << (u32::from(has_fallen) + u32::from(in_doubt)) > FUTILE_AFTER
+        (in_doubt && self.per_second < 1.0) || rounds << (u32::from(has_fallen) + u32::from(in_doubt)) > FUTILE_AFTER
     }
 
     /// Whether it has held no call back for longer than its rounds take.
