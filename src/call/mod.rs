@@ -27,5 +27,5 @@ pub(crate) use pool::Pool;
 pub(crate) use repeat::{RepeatRules, repeat_setters};
 pub(crate) use request::{Outgoing, RequestCopy};
 pub(crate) use settings::{Naming, Shared, Slot, shared_setters};
-pub(crate) use state::{Attempts, Call, FinalCheck, Watch};
+pub(crate) use state::{Attempts, Call, FinalCheck, Watch, WriteBelow};
 pub(crate) use wait::wait_in;

@@ -68,6 +68,7 @@ pub(crate) struct Call {
     pub(crate) attempts: Attempts,
     /// The inner service has been called, whatever it then said about the request.
     pub(crate) was_sent: bool,
+    pub(crate) write_below: WriteBelow,
     /// The meaning of the result that is on its way up.
     pub(crate) verdict: Verdict,
     /// The timers and watchers of that result's body, while it passes from one layer to the next.
@@ -92,6 +93,25 @@ pub(crate) enum Watch {
     Path,
     /// For a write that is sent again only if it was not processed.
     Everything,
+}
+
+/// Whether a call that was started inside the current attempt has made a write.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum WriteBelow {
+    None,
+    /// It has just ended, so the attempt's result may be its own.
+    Latest,
+    /// The attempt went on after it, so the result is about something else.
+    Earlier,
+}
+
+impl WriteBelow {
+    #[inline]
+    pub(crate) fn go_on(&mut self) {
+        if *self == Self::Latest {
+            *self = Self::Earlier;
+        }
+    }
 }
 
 /// Lets a layer take back its admission of an attempt that then waited in a queue further down.
@@ -149,6 +169,7 @@ impl Call {
             attempts_above: 0,
             attempts: Attempts::default(),
             was_sent: false,
+            write_below: WriteBelow::None,
             verdict: Verdict::success(),
             body_state: None,
             stop: None,
@@ -181,6 +202,13 @@ impl Call {
             if let Some(above) = above {
                 above.context.waited = self.context.waited;
                 above.context.failure_scope = self.context.failure_scope;
+                above.write_below.go_on();
+                let acted = self.attempts.processed_before_last
+                    || (self.attempts.processed && !self.verdict.invited);
+                let is_write = !(self.request.method.is_safe() || above.request.method.is_safe());
+                if acted && is_write && above.write_below == WriteBelow::None {
+                    above.write_below = WriteBelow::Latest;
+                }
             }
         });
     }

@@ -98,6 +98,10 @@ impl Error {
         self.own_reset().is_some()
     }
 
+    pub(crate) fn is_go_away(&self) -> bool {
+        diagnose::chain(self).any(|cause| cause.downcast_ref().is_some_and(h2::Error::is_go_away))
+    }
+
     fn own_reset(&self) -> Option<h2::Reason> {
         diagnose::chain(self).find_map(diagnose::own_reset)
     }

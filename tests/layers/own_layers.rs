@@ -129,3 +129,23 @@ async fn the_deadline_holds_when_it_abandons_a_call_of_its_own() {
     assert_eq!(result.unwrap_err().phase(), Some(Phase::Deadline));
     assert!((secs(5)..ms(5020)).contains(&took), "{took:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_it_makes_after_the_write_does_not_repeat_the_write() {
+    for second in [Reply::status(429), Reply::refuse()] {
+        let upstream = Upstream::new([Reply::ok(), second]);
+        let below = CircuitBreakerLayer::new().layer(upstream.clone());
+        let confirming = service_fn(move |request: Post| {
+            let below = below.clone();
+            async move {
+                let _kept = (request.uri().clone(), request.headers().clone());
+                call(&below, request).await?;
+                call(&below, get(URL)).await
+            }
+        });
+        let client = RetryLayer::new().layer(confirming);
+        let report = call(&client, post(URL, "pay")).await.report();
+        assert!(report.may_have_been_processed());
+        assert_eq!((report.attempts(), upstream.processed_count()), (1, 1));
+    }
+}

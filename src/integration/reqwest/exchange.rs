@@ -47,7 +47,7 @@ where
     request.body_mut().take_if(|body| body.is_end_stream());
     let asked = request.url().clone();
     let mut sending = pin!(detector.run(|| send(request)));
-    let response = poll_fn(|cx| detector.poll(|| sending.as_mut().poll(cx))).await;
+    let response = poll_fn(|cx| detector.poll(cx, |cx| sending.as_mut().poll(cx))).await;
     let response = response.map_err(|failed| {
         // reqwest's error names the first URL, whichever hop failed.
         let first_hop = (redirects_off && !detector.ended_early()).then_some(&asked);

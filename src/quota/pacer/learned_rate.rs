@@ -122,7 +122,8 @@ impl LearnedRate {
         let (rounds, rate_before) = self.early_rounds;
         let has_fallen = self.per_second < rate_before / 2.0;
         // Each of the two halves the evidence that is needed.
-        (in_doubt && self.per_second < 1.0) || rounds << (u32::from(has_fallen) + u32::from(in_doubt)) > FUTILE_AFTER
+        (in_doubt && self.per_second < 1.0)
+            || rounds << (u32::from(has_fallen) + u32::from(in_doubt)) > FUTILE_AFTER
     }
 
     /// Whether it has held no call back for longer than its rounds take.

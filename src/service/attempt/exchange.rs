@@ -14,7 +14,8 @@ use super::redirect::RedirectDetector;
 use super::timer::Timer;
 use crate::body::{BodyState, Progress, ResponseBody, Upload};
 use crate::call::{
-    self, AttemptClock, Attempts, Call, CallResult, Limits, Reached, cause_of, report_of,
+    self, AttemptClock, Attempts, Call, CallResult, Limits, Reached, WriteBelow, cause_of,
+    report_of,
 };
 use crate::classify::{Classifier, Health, ResponseView, Verdict};
 use crate::error::{BoxError, Error, Fault, Phase};
@@ -58,7 +59,7 @@ impl Exchange {
         // Counted first, so that an attempt that is dropped half way is on the record.
         let before = call.attempts;
         (call.attempts.count, call.attempts.processed) = (before.count.saturating_add(1), true);
-        call.was_sent = true;
+        (call.was_sent, call.write_below) = (true, WriteBelow::None);
         let span = call.reports_attempts.as_ref().and_then(|hook| {
             let number = call.attempts.count;
             let kind = EventKind::Attempt { number };
@@ -98,12 +99,15 @@ impl Exchange {
         E: Into<BoxError>,
     {
         let (entered, earlier) = (self.span.as_deref().map(Span::enter), Reached::listen());
-        let polled = self.detector.poll(|| future.poll(cx));
+        let polled = self.detector.poll(cx, |cx| future.poll(cx));
         drop(entered);
         self.note(Reached::since(earlier));
         call::with(|call| {
             let error = match polled {
-                Poll::Pending => Error::new(ready!(self.poll_expired(call, cx))),
+                Poll::Pending => {
+                    call.write_below.go_on();
+                    Error::new(ready!(self.poll_expired(call, cx)))
+                }
                 Poll::Ready(Err(error)) => Error::from(error.into()),
                 Poll::Ready(Ok(response))
                     if call.request.grpc
@@ -195,7 +199,8 @@ impl Exchange {
         let mut response = response.map(|body| ResponseBody::new(body, state));
         // A success says that the request was processed in any case.
         let may_be_refusal = grpc || response.status().as_u16() >= 400;
-        if may_be_refusal && self.detector.doubts(&response) {
+        let follows_write = call.write_below == WriteBelow::Earlier;
+        if may_be_refusal && (follows_write || self.detector.doubts(&response)) {
             Report::note_earlier_request(&mut response);
         }
         let view = ResponseView::of(&call.request, response.status(), response.headers());
@@ -237,6 +242,8 @@ impl Exchange {
     fn failed(&mut self, call: &mut Call, error: Error) -> Error {
         self.timer = Timer::default();
         let upload = call.upload.take();
+        // A call further down has had a closer look at the request.
+        let is_ours = !self.below.has(Reached::DEADLINE);
         let mut error = match error.fault() {
             _ if matches!(
                 upload.as_ref().map(Upload::progress),
@@ -247,6 +254,13 @@ impl Exchange {
             }
             Fault::Cancelled if self.detector.was_dropped_whole() => {
                 Error::new(Fault::Declined).with_source_of(error)
+            }
+            Fault::Declined
+                if is_ours && error.is_go_away() && !self.detector.came_from_its_stream() =>
+            {
+                let mut error = error.with_fault(Fault::Cancelled);
+                error.report_mut().processed = true;
+                error
             }
             // The client below has its own timer for `grpc-timeout`, and the server resets the stream.
             Fault::Interrupted
@@ -263,6 +277,7 @@ impl Exchange {
         let unsent = !error.may_have_been_processed();
         // The claim that nothing was sent may be about a later request.
         if self.detector.saw_another_request()
+            || call.write_below == WriteBelow::Earlier
             || (unsent && self.detector.was_written() && !may_be_written)
         {
             error.report_mut().follow_earlier_request();

@@ -4,6 +4,7 @@ mod exchange;
 mod redirect;
 mod timer;
 mod unsent;
+mod wakes;
 
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};

@@ -12,8 +12,8 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
-use std::task::Poll;
+use std::sync::atomic::Ordering;
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
@@ -23,6 +23,7 @@ use http::{HeaderName, HeaderValue, Response, Uri};
 use hyper_util::client::legacy::connect::HttpInfo;
 use smallvec::SmallVec;
 
+use super::wakes::{Flags, WakeProbe};
 use crate::call::{Pool, Watch};
 
 /// The path or the header was dropped by code that this attempt was running.
@@ -35,18 +36,21 @@ const COPIED: u8 = 8;
 const COPY_DROPPED: u8 = 16;
 /// The path, the header and the marker were dropped in a row, as the fields of one request are.
 const DROPPED_WHOLE: u8 = 32;
+/// The header was dropped by code that this attempt was running.
+const HEADER_DROPPED: u8 = 64;
 
 thread_local! {
     /// The address of the flags of the attempt that this thread is running.
     static RUNNING: Cell<usize> = const { Cell::new(0) };
     /// The address of the flags of the parts that it dropped last, and how many were in order.
     static LAST_DROPPED: Cell<(usize, u8)> = const { Cell::new((0, 0)) };
-    static UNUSED: Pool<Arc<AtomicU8>> = const { Pool::new() };
+    static UNUSED: Pool<Arc<Flags>> = const { Pool::new() };
 }
 
 /// Watches one attempt.
 pub(crate) struct RedirectDetector {
-    flags: Option<Arc<AtomicU8>>,
+    flags: Option<Arc<Flags>>,
+    probe: Option<Arc<WakeProbe>>,
     /// The flags as of the last wait. Finishing drops whatever is left, which says nothing.
     seen: u8,
     has_waited: bool,
@@ -58,8 +62,10 @@ pub(crate) struct RedirectDetector {
 impl RedirectDetector {
     #[inline]
     pub(crate) fn attach(head: &mut Parts, watch: Watch) -> Self {
+        let flags = (watch != Watch::Nothing).then(|| watch_parts(head, watch));
         Self {
-            flags: (watch != Watch::Nothing).then(|| watch_parts(head, watch)),
+            probe: (flags.as_ref().filter(|_| watch == Watch::Everything)).map(WakeProbe::new),
+            flags,
             seen: 0,
             has_waited: false,
             ended_early: false,
@@ -76,18 +82,33 @@ impl RedirectDetector {
 
     /// Runs a poll of the inner service's future.
     #[inline]
-    pub(crate) fn poll<T>(&mut self, poll: impl FnOnce() -> Poll<T>) -> Poll<T> {
+    pub(crate) fn poll<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<T> {
         let Some(flags) = &self.flags else {
-            return poll();
+            return poll(cx);
         };
-        self.seen = flags.load(Ordering::Acquire);
-        let polled = self.run(poll);
+        self.seen = flags.bits.load(Ordering::Acquire);
+        let polled = self.run(|| match &self.probe {
+            Some(probe) => poll(&mut Context::from_waker(&probe.waker(cx))),
+            None => poll(cx),
+        });
         if polled.is_pending() {
             let any_part_left = Arc::strong_count(flags) > 1;
-            let now = flags.fetch_and(!PART_DROPPED, Ordering::AcqRel);
+            let now = flags
+                .bits
+                .fetch_and(!(PART_DROPPED | HEADER_DROPPED), Ordering::AcqRel);
             // A part that goes before the request can have been answered was only being replaced.
             let was_sent = self.seen & WRITTEN != 0 || now & MARKER_GONE != 0;
             self.ended_early |= self.has_waited && was_sent && now & PART_DROPPED != 0;
+            // A layer may keep the rest of the request by accident, so the header counts by itself.
+            self.ended_early |= self.has_waited && now & HEADER_DROPPED != 0;
+            // A layer made a request of its own from this one.
+            if now & (MARKER_GONE | DROPPED_WHOLE) == MARKER_GONE | DROPPED_WHOLE {
+                flags.bits.fetch_and(!DROPPED_WHOLE, Ordering::AcqRel);
+            }
             self.lost_sight |= !self.has_waited && !any_part_left && now & WRITTEN == 0;
             self.has_waited = true;
         }
@@ -123,7 +144,12 @@ impl RedirectDetector {
     /// anything: it drops the extensions first, and keeps the headers until they are written.
     pub(crate) fn was_dropped_whole(&self) -> bool {
         (self.flags.as_ref())
-            .is_some_and(|flags| flags.load(Ordering::Acquire) & DROPPED_WHOLE != 0)
+            .is_some_and(|flags| flags.bits.load(Ordering::Acquire) & DROPPED_WHOLE != 0)
+    }
+
+    /// Whether the result came from the request's own HTTP/2 stream; see [`WakeProbe`].
+    pub(crate) fn came_from_its_stream(&self) -> bool {
+        (self.probe.as_ref()).is_some_and(|probe| probe.only_others_woke())
     }
 
     /// Whether a layer copied the request. The copy keeps the header from being dropped.
@@ -136,7 +162,10 @@ impl RedirectDetector {
 impl Drop for RedirectDetector {
     #[inline]
     fn drop(&mut self) {
-        if let Some(flags) = self.flags.take_if(|flags| Arc::strong_count(flags) == 1) {
+        if let Some(flags) = self
+            .flags
+            .take_if(|flags| self.probe.is_none() && Arc::strong_count(flags) == 1)
+        {
             Pool::put(&UNUSED, flags);
         }
     }
@@ -160,10 +189,12 @@ impl WatchedParts {
     }
 }
 
-fn watch_parts(head: &mut Parts, watch: Watch) -> Arc<AtomicU8> {
+fn watch_parts(head: &mut Parts, watch: Watch) -> Arc<Flags> {
     let marked = watch == Watch::Everything;
     let flags = Pool::take(&UNUSED).unwrap_or_default();
-    flags.store(if marked { 0 } else { MARKER_GONE }, Ordering::Relaxed);
+    flags
+        .bits
+        .store(if marked { 0 } else { MARKER_GONE }, Ordering::Relaxed);
     let watched = |text: &[u8], place| {
         Bytes::from_owner(Part {
             text: SmallVec::from_slice(text),
@@ -201,7 +232,7 @@ fn content_header(head: &Parts) -> Option<(HeaderName, &HeaderValue)> {
         .find_map(|name| head.headers.get(&name).map(|value| (name, value)))
 }
 
-fn address(flags: &Arc<AtomicU8>) -> usize {
+fn address(flags: &Arc<Flags>) -> usize {
     Arc::as_ptr(flags).addr()
 }
 
@@ -210,9 +241,14 @@ const PATH: u8 = 1;
 const HEADER: u8 = 2;
 const MARKER: u8 = 3;
 
-fn note_drop(flags: &Arc<AtomicU8>, place: u8) {
+fn note_drop(flags: &Arc<Flags>, place: u8) {
     let mut note = match (RUNNING.get() == address(flags), place) {
+        (false, MARKER) => {
+            *flags.taken_by.lock() = tokio::task::try_id();
+            WRITTEN
+        }
         (false, _) => WRITTEN,
+        (true, HEADER) => PART_DROPPED | HEADER_DROPPED,
         (true, MARKER) => MARKER_GONE,
         (true, _) => PART_DROPPED,
     };
@@ -221,7 +257,7 @@ fn note_drop(flags: &Arc<AtomicU8>, place: u8) {
     if in_order && place == MARKER {
         note |= DROPPED_WHOLE;
     }
-    flags.fetch_or(note, Ordering::AcqRel);
+    flags.bits.fetch_or(note, Ordering::AcqRel);
 }
 
 struct Restore(usize);
@@ -238,7 +274,7 @@ impl Drop for Restore {
 /// The bytes of a path or a header value. It is dropped with the last clone of them.
 struct Part {
     text: SmallVec<[u8; 64]>,
-    flags: Arc<AtomicU8>,
+    flags: Arc<Flags>,
     place: u8,
 }
 
@@ -256,13 +292,13 @@ impl Drop for Part {
 
 /// Unlike the bytes, an extension can tell its clones from itself.
 struct Marker {
-    flags: Arc<AtomicU8>,
+    flags: Arc<Flags>,
     is_copy: bool,
 }
 
 impl Clone for Marker {
     fn clone(&self) -> Self {
-        self.flags.fetch_or(COPIED, Ordering::AcqRel);
+        self.flags.bits.fetch_or(COPIED, Ordering::AcqRel);
         Self {
             flags: self.flags.clone(),
             is_copy: true,
@@ -273,7 +309,7 @@ impl Clone for Marker {
 impl Drop for Marker {
     fn drop(&mut self) {
         if self.is_copy {
-            self.flags.fetch_or(COPY_DROPPED, Ordering::AcqRel);
+            self.flags.bits.fetch_or(COPY_DROPPED, Ordering::AcqRel);
         } else {
             note_drop(&self.flags, MARKER);
         }

@@ -1,0 +1,65 @@
+//! Tells whether a GOAWAY is about the request's own stream.
+//!
+//! A GOAWAY that fails a stream says that the server did not process it. But hyper also reports one
+//! that arrives just after it has queued a request's headers, which may then reach the server. The
+//! two errors are equal. The second is sent by the task that took the request, and the first by a
+//! task that hyper starts for the stream, so they differ in which task wakes the caller.
+
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::{Arc, Weak};
+use std::task::{Context, Wake, Waker};
+
+use futures_util::task::AtomicWaker;
+use parking_lot::Mutex;
+use tokio::task;
+
+const BY_TAKER: u8 = 1;
+const BY_OTHER: u8 = 2;
+
+/// What has happened to the watched parts of a request.
+#[derive(Default)]
+pub(super) struct Flags {
+    pub(super) bits: AtomicU8,
+    /// The task that dropped the request's extensions, if that was another of Tokio's.
+    pub(super) taken_by: Mutex<Option<task::Id>>,
+}
+
+/// A waker that notes who uses it once the request has been taken.
+pub(super) struct WakeProbe {
+    flags: Weak<Flags>,
+    woken: AtomicU8,
+    caller: AtomicWaker,
+}
+
+impl WakeProbe {
+    pub(super) fn new(flags: &Arc<Flags>) -> Arc<Self> {
+        Arc::new(Self {
+            flags: Arc::downgrade(flags),
+            woken: AtomicU8::new(0),
+            caller: AtomicWaker::new(),
+        })
+    }
+
+    pub(super) fn waker(self: &Arc<Self>, cx: &Context<'_>) -> Waker {
+        self.caller.register(cx.waker());
+        self.clone().into()
+    }
+
+    pub(super) fn only_others_woke(&self) -> bool {
+        self.woken.load(Ordering::Acquire) == BY_OTHER
+    }
+}
+
+impl Wake for WakeProbe {
+    fn wake(self: Arc<Self>) {
+        let taker = self
+            .flags
+            .upgrade()
+            .and_then(|flags| *flags.taken_by.lock());
+        if let (Some(taker), Some(waker)) = (taker, task::try_id()) {
+            let who = if taker == waker { BY_TAKER } else { BY_OTHER };
+            self.woken.fetch_or(who, Ordering::AcqRel);
+        }
+        self.caller.wake();
+    }
+}
