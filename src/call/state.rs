@@ -11,6 +11,7 @@ use super::limits::Limits;
 use super::settings::Shared;
 use crate::body::{BodyState, DEFAULT_REPLAY_CAP, Replay, Upload};
 use crate::classify::{Classifier, RequestInfo, Verdict};
+use crate::credential::caller::credential;
 use crate::dependency::{Dependency, ServiceId};
 use crate::error::{Error, Fault};
 use crate::policy::{Deadline, RequestPolicy};
@@ -24,6 +25,8 @@ pub(crate) struct Call {
     pub(crate) request: RequestInfo,
     /// Processing it twice does no harm, key or no key.
     pub(crate) repeatable: bool,
+    /// A hash of the request's credentials, once a layer has needed it.
+    pub(crate) credential: Option<u64>,
     pub(crate) key: Option<Key>,
     /// The header in which the upstream honours the key.
     pub(crate) key_header: Option<HeaderName>,
@@ -142,6 +145,7 @@ impl Call {
                 keyed: false,
             },
             repeatable: is_repeatable(shared, head, grpc),
+            credential: None,
             key: None,
             key_header: None,
             proxied: false,
@@ -234,6 +238,11 @@ impl Call {
             body_state: None,
             ..*self
         }
+    }
+
+    #[inline]
+    pub(crate) fn read_credential(&mut self, head: &Parts) {
+        self.credential.get_or_insert_with(|| credential(head));
     }
 
     #[inline]

@@ -9,6 +9,7 @@ use tokio::sync::{Notify, broadcast};
 use tokio::time::Instant;
 
 use super::machine::{Attempt, Denied, Machine, Sample, Summary, Ticket, Transition};
+use super::routes::Source;
 use super::rules::Rules;
 use crate::body::{BodyEnd, BodyWatcher};
 use crate::call::FailureScope;
@@ -201,7 +202,7 @@ impl Circuit {
 
     /// Notes a good head. The route is worked out only if some route has been failing.
     #[inline]
-    pub(super) fn answered(&self, ticket: Ticket, route: impl FnOnce() -> u64) {
+    pub(super) fn answered(&self, ticket: Ticket, route: impl FnOnce() -> Source) {
         if !self.summary().is_clean() {
             let route = route();
             self.update(|machine| machine.answered(ticket, route, Instant::now()));

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::circuit::{Circuit, Circuits};
 use super::machine::{Attempt, Sample, Ticket};
+use super::routes::Source;
 use super::rules::Rules;
 use super::wait::wait;
 use crate::call::{self, Call, CallResult, WaitKind};
@@ -67,7 +68,7 @@ impl Breaker {
             let max_wait = self.rules.max_wait.saturating_sub(waited);
             let can_wait = call.context.retried && !call.context.has_alternative;
             let attempt = Attempt {
-                route: (!claim.is_repeated).then(|| call.route()),
+                route: (!claim.is_repeated).then(|| Source::of(call)),
                 can_wait: can_wait && !max_wait.is_zero(),
                 ..Attempt::default()
             };
@@ -99,7 +100,8 @@ impl Gate for Breaker {
     type Claim = Claim;
 
     #[inline]
-    fn try_admit(&self, call: &mut Call, _: &Parts) -> Result<Option<Permit>, Claim> {
+    fn try_admit(&self, call: &mut Call, head: &Parts) -> Result<Option<Permit>, Claim> {
+        call.read_credential(head);
         let circuit = (self.circuits)
             .of(&call.dependency, &self.rules, &call.observer, call.now)
             .into_owned();
@@ -159,7 +161,7 @@ impl Gate for Breaker {
         let mut sample = Sample::new(health, permit.took_over(slow_after));
         match (result, health) {
             (Ok(response), Health::Success) => {
-                circuit.answered(ticket, || call.route());
+                circuit.answered(ticket, || Source::of(call));
                 if self.judges_bodies && !response.body().is_end_stream() {
                     let token = ticket.0 << 1 | u64::from(sample.slow);
                     return response.body_mut().watch(circuit, token);
@@ -173,7 +175,7 @@ impl Gate for Breaker {
                 let timed_out = error.is_some_and(|error| error.phase().is_some());
                 let sent = permit.sent.unwrap_or(call.now);
                 sample.failed_after = (!timed_out).then(|| sent.elapsed());
-                sample.route = Some(call.route());
+                sample.route = Some(Source::of(call));
             }
             _ => {}
         }

@@ -1,6 +1,7 @@
-//! The routes of one dependency whose latest attempts have failed.
+//! The routes and the credentials of one dependency whose latest attempts have failed.
 
 use super::machine::Ticket;
+use crate::call::Call;
 
 /// Bounds the memory and the search. The route that failed longest ago makes room.
 const MAX_ROUTES: usize = 32;
@@ -11,8 +12,62 @@ const BROKEN_AFTER: u32 = 3;
 /// A route is forgotten when other routes have been answered this often since it last failed.
 const FORGOTTEN_AFTER: u32 = 1000;
 
+/// What an attempt asks for and who asks, either of which may be why it fails.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Source {
+    route: u64,
+    credential: u64,
+}
+
+impl Source {
+    pub(super) fn of(call: &Call) -> Self {
+        Self {
+            route: call.route(),
+            credential: call.credential.unwrap_or_default(),
+        }
+    }
+}
+
+/// Judges routes and credentials by the same rules, each apart from the other.
 #[derive(Debug, Default)]
-pub(super) struct FailingRoutes(Vec<Route>);
+pub(super) struct FailingSources {
+    routes: Failing,
+    credentials: Failing,
+}
+
+impl FailingSources {
+    pub(super) fn failed(&mut self, source: Source, ticket: Ticket) -> bool {
+        self.routes.failed(source.route, ticket)
+            | self.credentials.failed(source.credential, ticket)
+    }
+
+    pub(super) fn answered(&mut self, source: Source, ticket: Ticket) {
+        self.routes.answered(source.route, ticket);
+        self.credentials.answered(source.credential, ticket);
+    }
+
+    /// Whether every failure is that of a broken route, or every one that of a broken credential.
+    pub(super) fn are_explained(&self) -> bool {
+        self.routes.unexplained() == 0 || self.credentials.unexplained() == 0
+    }
+
+    pub(super) fn spares(&self, source: Source) -> bool {
+        self.routes.spares(source.route) || self.credentials.spares(source.credential)
+    }
+
+    pub(super) fn keep_broken(&mut self) {
+        self.routes.keep_broken();
+        self.credentials.keep_broken();
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.routes.is_empty() && self.credentials.is_empty()
+    }
+}
+
+/// Failing routes. For credentials, read "credential" for "route".
+#[derive(Debug, Default)]
+struct Failing(Vec<Route>);
 
 #[derive(Debug)]
 struct Route {
@@ -31,9 +86,9 @@ impl Route {
     }
 }
 
-impl FailingRoutes {
+impl Failing {
     /// Returns whether the route was known to be broken, so that this says nothing of the rest.
-    pub(super) fn failed(&mut self, id: u64, ticket: Ticket) -> bool {
+    fn failed(&mut self, id: u64, ticket: Ticket) -> bool {
         let known = self.0.iter().position(|route| route.id == id);
         let mut route = known.map_or(
             Route {
@@ -57,7 +112,7 @@ impl FailingRoutes {
         was_broken
     }
 
-    pub(super) fn answered(&mut self, id: u64, ticket: Ticket) {
+    fn answered(&mut self, id: u64, ticket: Ticket) {
         self.0.retain_mut(|route| {
             // An answer to an earlier attempt says nothing of the time since.
             let is_news = ticket > route.first_failure;
@@ -68,21 +123,21 @@ impl FailingRoutes {
     }
 
     /// How many routes are failing in what may be an outage, since they are not known to be broken.
-    pub(super) fn unexplained(&self) -> usize {
+    fn unexplained(&self) -> usize {
         self.0.iter().filter(|route| !route.is_broken()).count()
     }
 
     /// Whether an open circuit has no evidence against this route.
-    pub(super) fn spares(&self, id: u64) -> bool {
+    fn spares(&self, id: u64) -> bool {
         (1..=FEW).contains(&self.unexplained()) && self.0.iter().all(|route| route.id != id)
     }
 
     /// Starts afresh with every route but the broken ones.
-    pub(super) fn keep_broken(&mut self) {
+    fn keep_broken(&mut self) {
         self.0.retain(Route::is_broken);
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 }

@@ -8,11 +8,11 @@ use http::request::Parts;
 
 use super::QuotaGate;
 use super::account::Account;
-use super::caller::credential_name;
 use super::fleet_pauses::Subject;
 use super::pacer::Pause;
 use super::scope::Route;
 use crate::call::Call;
+use crate::credential::caller::credential_name;
 use crate::dependency::fingerprint;
 use crate::fleet::Name;
 use crate::provider::github;

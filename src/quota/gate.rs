@@ -13,7 +13,6 @@ use tokio::time::Instant;
 
 use super::account::{Account, Feedback, Ticket};
 use super::advertised::Formats;
-use super::caller::credential;
 #[cfg(feature = "redis")]
 use super::fleet_pauses::Pauses;
 use super::pacer::{Pause, Reply};
@@ -51,6 +50,8 @@ pub(crate) struct Permit {
     account: Arc<Account>,
     /// When the quota let the attempt go on, which is before any other queue.
     admitted: Instant,
+    /// The fleet has just been asked for news of a pause.
+    has_news: bool,
     /// Issued when it is sent.
     ticket: Option<Ticket>,
 }
@@ -59,6 +60,8 @@ pub(crate) struct Claim {
     account: Arc<Account>,
     /// When the quota let the attempt go on, and a wait for news from the fleet that may undo that.
     unconfirmed: Option<(Instant, BoxFuture<'static, ()>)>,
+    /// The attempt has left every queue, and the final check is made again after that wait.
+    is_for_final_check: bool,
 }
 
 impl Gate for QuotaGate {
@@ -72,6 +75,7 @@ impl Gate for QuotaGate {
         if !self.applies_to(call) {
             return Ok(None);
         }
+        call.read_credential(head);
         let account = self.account(call, head).into_owned();
         #[cfg(feature = "redis")]
         self.name_in_fleet(call, head, &account);
@@ -92,14 +96,20 @@ impl Gate for QuotaGate {
             return None;
         }
         call.final_check = FinalCheck::None;
-        let news = self.listen_to_fleet(call, &permit.account);
-        if news.is_none() && confirm(call, &permit.account, permit.admitted) {
-            return None;
+        let has_news = std::mem::take(&mut permit.has_news);
+        let news = (!has_news).then(|| self.listen_to_fleet(call, &permit.account));
+        match news.flatten() {
+            None if confirm(call, &permit.account, permit.admitted) => None,
+            news => Some(Claim {
+                account: permit.account.clone(),
+                is_for_final_check: news.is_some(),
+                unconfirmed: news.map(|news| (permit.admitted, news)),
+            }),
         }
-        Some(Claim {
-            account: permit.account.clone(),
-            unconfirmed: news.map(|news| (permit.admitted, news)),
-        })
+    }
+
+    fn is_brief(&self, claim: &Claim) -> bool {
+        claim.is_for_final_check
     }
 
     #[inline]
@@ -129,6 +139,7 @@ impl Claim {
         Self {
             account,
             unconfirmed: None,
+            is_for_final_check: false,
         }
     }
 }
@@ -148,6 +159,7 @@ fn permit(call: &mut Call, account: Arc<Account>) -> Permit {
     Permit {
         account,
         admitted: call.now,
+        has_news: false,
         ticket: None,
     }
 }
@@ -176,8 +188,8 @@ impl QuotaGate {
         match self.listen_to_fleet(call, &account) {
             None => Ok(permit(call, account)),
             Some(news) => Err(Claim {
-                account,
                 unconfirmed: Some((call.now, news)),
+                ..Claim::new(account)
             }),
         }
     }
@@ -187,6 +199,17 @@ impl QuotaGate {
             let account = claim.account;
             if let Some((admitted, news)) = claim.unconfirmed {
                 news.await;
+                if claim.is_for_final_check {
+                    call::with(|call| {
+                        (call.now, call.final_check) = (Instant::now(), FinalCheck::Due);
+                    });
+                    return Ok(Some(Permit {
+                        account,
+                        admitted,
+                        has_news: true,
+                        ticket: None,
+                    }));
+                }
                 let confirmed = call::with(|call| {
                     call.now = Instant::now();
                     confirm(call, &account, admitted)
@@ -226,7 +249,7 @@ impl QuotaGate {
             .quota_by
             .as_ref()
             .map_or(0, |key_of| key_of.fingerprint(head));
-        let key = fingerprint((call.dependency.id(), credential(head), part));
+        let key = fingerprint((call.dependency.id(), call.credential, part));
         let own = self
             .accounts
             .get_or_insert(key, call.now, || Account::new(call.now));

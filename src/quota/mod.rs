@@ -5,7 +5,6 @@
 
 mod account;
 mod advertised;
-mod caller;
 #[cfg(feature = "redis")]
 mod fleet;
 #[cfg(feature = "redis")]

@@ -46,7 +46,7 @@ struct Entry {
     refusals: Option<u32>,
 }
 
-type NewLane<'a> = &'a dyn Fn() -> Arc<Partition>;
+type NewPartition<'a> = &'a dyn Fn() -> Arc<Partition>;
 
 #[derive(Default)]
 pub(super) struct Scope {
@@ -81,7 +81,7 @@ impl Scope {
         sequence: u64,
         feedback: &Feedback<'_>,
         now: Instant,
-        new_partition: NewLane<'_>,
+        new_partition: NewPartition<'_>,
     ) -> Option<Arc<Partition>> {
         self.named |= feedback.resource.is_some();
         let route = self.route(call);
@@ -140,7 +140,12 @@ impl Scope {
         Some(own.unwrap_or_else(|| self.shared.get_or_insert_with(new_partition).clone()))
     }
 
-    fn route_works(&mut self, index: Option<usize>, sequence: u64, new_partition: NewLane<'_>) {
+    fn route_works(
+        &mut self,
+        index: Option<usize>,
+        sequence: u64,
+        new_partition: NewPartition<'_>,
+    ) {
         let is_shared = index.map_or(self.wide, |index| self.routes[index].own.is_none());
         let mut others: Vec<_> = self.shared.iter().filter(|_| !is_shared).cloned().collect();
         for entry in self
@@ -192,7 +197,7 @@ impl Scope {
     pub(super) fn widen(
         &mut self,
         route: Option<Route>,
-        new_partition: NewLane<'_>,
+        new_partition: NewPartition<'_>,
     ) -> Vec<Arc<Partition>> {
         if let Some(partition) = route
             .filter(|_| self.named)

@@ -41,6 +41,11 @@ pub(crate) trait Gate {
         None
     }
 
+    /// Whether an attempt keeps what it has been given further down while it waits for this claim.
+    fn is_brief(&self, _claim: &Self::Claim) -> bool {
+        false
+    }
+
     /// The attempt is waiting in a queue further down.
     fn queued(&self, _permit: &Self::Permit) {}
 
@@ -176,8 +181,10 @@ where
             && let Some(claim) = call::with(|call| gate.recheck(call, permit))
             && let Some((gate, _)) = this.admitted.take()
         {
+            if !gate.is_brief(&claim) {
+                hold(this.attempt.as_mut().as_pin_mut(), cx);
+            }
             *this.waiting = Some(Waiting::new(gate, claim));
-            hold(this.attempt.as_mut().as_pin_mut(), cx);
         }
         let Some(waiting) = this.waiting.as_mut() else {
             return Poll::Ready(Ok(()));

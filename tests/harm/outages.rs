@@ -220,3 +220,32 @@ async fn a_route_that_fails_long_before_the_others_answer_costs_them_nothing() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_credentials_failures_do_not_cut_off_another() {
+    let cases = [
+        (ResilienceLayer::new(), Reply::status(500)),
+        (ResilienceLayer::proxy(), Reply::reset()),
+    ];
+    for (layer, failure) in cases {
+        let client = layer.layer(Upstream::from_fn(move |request| {
+            let is_broken = request.header("authorization") == Some("broken");
+            let reply = if is_broken {
+                failure.clone()
+            } else {
+                Reply::ok()
+            };
+            reply.delay(ms(20))
+        }));
+        let calls = (0..2000).map(async |number| {
+            tokio::time::sleep(ms(25 * number as u64)).await;
+            let user = if number % 20 == 19 { "sound" } else { "broken" };
+            let mut request = item(number);
+            (request.headers_mut()).insert("authorization", user.parse().unwrap());
+            let result = tower::ServiceExt::oneshot(client.clone(), request).await;
+            result.is_ok_and(|response| response.status() == 200)
+        });
+        let succeeded = join_all(calls).await.into_iter().filter(|ok| *ok).count();
+        assert_eq!(succeeded, 100);
+    }
+}

@@ -6,6 +6,7 @@ use tokio::time::Instant;
 
 use super::{Machine, Probe, State, Ticket};
 use crate::circuit_breaker::outage::{PERIOD_WHEN_REFUSING, SHORT};
+use crate::circuit_breaker::routes::Source;
 use crate::clock;
 
 /// The head start that a better probe gets over a worse one.
@@ -18,7 +19,7 @@ const WAITING_SHARE: f64 = 0.4;
 /// An attempt that asks to pass.
 #[derive(Clone, Copy, Debug, Default)]
 pub(in crate::circuit_breaker) struct Attempt {
-    pub(in crate::circuit_breaker) route: Option<u64>,
+    pub(in crate::circuit_breaker) route: Option<Source>,
     pub(in crate::circuit_breaker) can_wait: bool,
     pub(in crate::circuit_breaker) waited: Duration,
     /// A first attempt's place among those that have arrived in this outage.

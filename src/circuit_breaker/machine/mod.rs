@@ -13,7 +13,7 @@ use tokio::time::Instant;
 pub(super) use self::admit::{Attempt, Denied};
 pub(super) use self::summary::Summary;
 use super::outage::{FailureTime, Outage, PERIOD_WHEN_REFUSING};
-use super::routes::FailingRoutes;
+use super::routes::{FailingSources, Source};
 use super::rules::Rules;
 use super::trip::Trip;
 use crate::call::FailureScope;
@@ -35,7 +35,7 @@ pub(super) struct Sample {
     /// How long a failure took, unless it was a timeout or came after the head.
     pub(super) failed_after: Option<Duration>,
     /// Unknown at the end of a body.
-    pub(super) route: Option<u64>,
+    pub(super) route: Option<Source>,
 }
 
 impl Sample {
@@ -87,7 +87,7 @@ pub(super) struct Machine {
     first: Ticket,
     /// The next ticket to be issued, which the owner keeps up to date.
     pub(super) next: Ticket,
-    routes: FailingRoutes,
+    routes: FailingSources,
     failure_time: FailureTime,
     outage: Option<Box<Outage>>,
     /// For the owner to announce once it has let go of the lock.
@@ -108,7 +108,7 @@ impl Machine {
             state,
             first: Self::FIRST,
             next: Self::FIRST,
-            routes: FailingRoutes::default(),
+            routes: FailingSources::default(),
             failure_time: FailureTime::default(),
             outage: None,
             transitions: Vec::new(),
@@ -151,7 +151,7 @@ impl Machine {
     }
 
     /// Notes a good head, whether or not a body is still to come.
-    pub(super) fn answered(&mut self, ticket: Ticket, route: u64, now: Instant) {
+    pub(super) fn answered(&mut self, ticket: Ticket, route: Source, now: Instant) {
         self.routes.answered(route, ticket);
         if let State::HalfOpen { running, .. } = &mut self.state
             && ticket >= self.first
@@ -192,7 +192,7 @@ impl Machine {
             .filter(|_| automatic && sample.health == Health::Failure);
         let broken_route = route.is_some_and(|route| self.routes.failed(route, ticket));
         // This failure has shown that the last failing route is broken by itself.
-        let explained = route.is_some() && !broken_route && self.routes.unexplained() == 0;
+        let explained = route.is_some() && !broken_route && self.routes.are_explained();
         if explained && self.outage.is_some() {
             self.close("other_routes_work");
             return FailureScope::Route;

@@ -90,6 +90,7 @@ impl RedirectDetector {
         let Some(flags) = &self.flags else {
             return poll(cx);
         };
+        let may_be_answered = (self.probe.as_ref()).is_some_and(|it| it.was_woken_by_a_task());
         self.seen = flags.bits.load(Ordering::Acquire);
         let polled = self.run(|| match &self.probe {
             Some(probe) => poll(&mut Context::from_waker(&probe.waker(cx))),
@@ -103,8 +104,9 @@ impl RedirectDetector {
             // A part that goes before the request can have been answered was only being replaced.
             let was_sent = self.seen & WRITTEN != 0 || now & MARKER_GONE != 0;
             self.ended_early |= self.has_waited && was_sent && now & PART_DROPPED != 0;
-            // A layer may keep the rest of the request by accident, so the header counts by itself.
-            self.ended_early |= self.has_waited && now & HEADER_DROPPED != 0;
+            // A layer may keep the rest of the request by accident, so the header counts by itself
+            // if an answer may have come.
+            self.ended_early |= may_be_answered && now & HEADER_DROPPED != 0;
             // A layer made a request of its own from this one.
             if now & (MARKER_GONE | DROPPED_WHOLE) == MARKER_GONE | DROPPED_WHOLE {
                 flags.bits.fetch_and(!DROPPED_WHOLE, Ordering::AcqRel);

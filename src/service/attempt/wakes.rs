@@ -5,7 +5,7 @@
 //! two errors are equal. The second is sent by the task that took the request, and the first by a
 //! task that hyper starts for the stream, so they differ in which task wakes the caller.
 
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Wake, Waker};
 
@@ -28,6 +28,8 @@ pub(super) struct Flags {
 pub(super) struct WakeProbe {
     flags: Weak<Flags>,
     woken: AtomicU8,
+    /// The latest wake came from a task, as an answer does, and not from a timer.
+    by_task: AtomicBool,
     caller: AtomicWaker,
 }
 
@@ -36,6 +38,7 @@ impl WakeProbe {
         Arc::new(Self {
             flags: Arc::downgrade(flags),
             woken: AtomicU8::new(0),
+            by_task: AtomicBool::new(false),
             caller: AtomicWaker::new(),
         })
     }
@@ -43,6 +46,10 @@ impl WakeProbe {
     pub(super) fn waker(self: &Arc<Self>, cx: &Context<'_>) -> Waker {
         self.caller.register(cx.waker());
         self.clone().into()
+    }
+
+    pub(super) fn was_woken_by_a_task(&self) -> bool {
+        self.by_task.load(Ordering::Acquire)
     }
 
     pub(super) fn only_others_woke(&self) -> bool {
@@ -60,6 +67,7 @@ impl Wake for WakeProbe {
             let who = if taker == waker { BY_TAKER } else { BY_OTHER };
             self.woken.fetch_or(who, Ordering::AcqRel);
         }
+        (self.by_task).store(task::try_id().is_some(), Ordering::Release);
         self.caller.wake();
     }
 }

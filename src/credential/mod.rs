@@ -3,6 +3,8 @@
 //! A credential says who is calling, and stays the same from one request to the next. Secrets also
 //! take in signatures, and names such as `key` that are not always a credential's.
 
+pub(crate) mod caller;
+
 /// How the names of headers and query parameters that hold a credential end.
 const CREDENTIAL_NAMES: [&str; 11] = [
     "authorization",

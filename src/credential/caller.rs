@@ -1,15 +1,15 @@
-//! Who is calling, as a server that counts a quota sees it.
+//! Who is calling, as the server sees it.
 
 use http::request::Parts;
 
-use crate::credential::{is_credential, may_be_credential};
+use super::{is_credential, may_be_credential};
 use crate::dependency::fingerprint;
 #[cfg(feature = "redis")]
 use crate::fleet::Name;
 
 /// A hash of the request's credentials, in whatever order they come.
 #[inline]
-pub(super) fn credential(head: &Parts) -> u64 {
+pub(crate) fn credential(head: &Parts) -> u64 {
     let mut hash = 0u64;
     each_credential(head, |key| hash = hash.wrapping_add(fingerprint(key)));
     hash
@@ -17,7 +17,7 @@ pub(super) fn credential(head: &Parts) -> u64 {
 
 /// Like [`credential`], and the same in every process.
 #[cfg(feature = "redis")]
-pub(super) fn credential_name(head: &Parts) -> Name {
+pub(crate) fn credential_name(head: &Parts) -> Name {
     let mut names = Vec::new();
     each_credential(head, |key| names.push(Name::of(key)));
     names.sort_unstable();
