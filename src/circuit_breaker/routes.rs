@@ -13,7 +13,7 @@ const BROKEN_AFTER: u32 = 3;
 const FORGOTTEN_AFTER: u32 = 1000;
 
 /// What an attempt asks for and who asks, either of which may be why it fails.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Source {
     route: u64,
     credential: u64,

@@ -56,7 +56,7 @@ proptest! {
                         HalfOpen => prop_assert!(fresh.count() <= probes as usize),
                     }
                 }
-                Step::Answer(which) if !calls.is_empty() => machine.answered(which.get(&calls).0, 0, now),
+                Step::Answer(which) if !calls.is_empty() => machine.answered(which.get(&calls).0, Source::default(), now),
                 Step::Finish(which, health) if !calls.is_empty() => {
                     let (ticket, _, era) = calls.remove(which.index(calls.len()));
                     let before = (machine.transitions.len(), machine.summary());
