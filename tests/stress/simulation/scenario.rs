@@ -135,11 +135,13 @@ async fn health_check(client: Client, host: usize) -> Option<Response<Body>> {
     (response.report().stop_reason() == StopReason::Succeeded).then_some(response)
 }
 
+/// Old failures can still open a closed circuit as its window fills, so a window's worth must pass.
 async fn recovers(client: &Client, circuits: &CircuitBreakerHandle, host: usize) -> bool {
     let (client, circuit) = (client.clone(), circuits.dependency(HOSTS[host]));
+    let mut successes = 0;
     soon(async move || {
-        health_check(client.clone(), host).await.is_some()
-            && circuit.state() == CircuitState::Closed
+        successes += u32::from(health_check(client.clone(), host).await.is_some());
+        successes >= 8 && circuit.state() == CircuitState::Closed
     })
     .await
 }
