@@ -27,7 +27,7 @@ impl Fleet {
         name: &str,
     ) -> Self {
         let name = setting("name", check::name(name));
-        Self::new(Arc::new(RedisLedger {
+        Self::new(Arc::new(RedisFleetStore {
             connection: AnyConnection::new(connection),
             buckets: format!("steady:rate:{name}:"),
             pauses: format!("steady:pause:{name}:"),
@@ -35,13 +35,13 @@ impl Fleet {
     }
 }
 
-struct RedisLedger {
+struct RedisFleetStore {
     connection: AnyConnection,
     buckets: String,
     pauses: String,
 }
 
-impl FleetStore for RedisLedger {
+impl FleetStore for RedisFleetStore {
     fn order(&self, order: &TokenRequest) -> BoxFuture<'_, Result<TokenGrant, BoxError>> {
         let key = key_name(&self.buckets, &order.bucket.0);
         let bucket = (order.per_second, order.capacity, order.correction);

@@ -201,3 +201,25 @@ async fn a_conditional_put_that_meets_its_own_write_says_so() {
         assert!(format!("{report:?}").contains(&shown));
     }
 }
+
+#[tokio::test]
+async fn a_redirect_is_seen_when_the_first_poll_already_has_its_answer() {
+    let follower = service_fn(|request: Post| {
+        let uri = request.into_parts().0.uri;
+        async {
+            // The thread loses its core for as long as the first hop takes.
+            std::thread::sleep(ms(2));
+            drop(uri);
+            tokio::task::yield_now().await;
+            http::Response::builder().status(429).body(String::new())
+        }
+    });
+    let once = stack().retry(quick_retry().max_retries(0));
+    for layer in [stack(), once.idempotency_keys()] {
+        let report = call(&layer.layer(follower), post(URL, "pay"))
+            .await
+            .report();
+        assert_eq!(report.attempts(), 1);
+        assert!(report.may_have_been_processed());
+    }
+}

@@ -40,7 +40,7 @@ where
         Watch::Everything
     };
     let (mut head, body) = request.into_parts();
-    let mut detector = RedirectDetector::attach(&mut head, watch);
+    let mut detector = RedirectDetector::attach(&mut head, watch, tokio::time::Instant::now());
     let mut request = detector
         .run(|| reqwest::Request::try_from(Request::from_parts(head, body)))
         .map_err(|error| Error::new(Fault::Unsupported).with_source(error.into()))?;

@@ -73,7 +73,7 @@ impl Exchange {
         Ok(Self {
             before,
             span,
-            detector: RedirectDetector::attach(head, call.watch),
+            detector: RedirectDetector::attach(head, call.watch, call.now),
             timer: Timer::default(),
             sent: call.now,
             below: Reached::default(),

@@ -14,6 +14,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
@@ -22,9 +23,13 @@ use http::uri::PathAndQuery;
 use http::{HeaderName, HeaderValue, Response, Uri};
 use hyper_util::client::legacy::connect::HttpInfo;
 use smallvec::SmallVec;
+use tokio::time::Instant;
 
 use super::wakes::{Flags, WakeProbe};
 use crate::call::{Pool, Watch};
+
+/// A first poll that ends this long after the request was made may have outlasted a round trip.
+const HELD_UP: Duration = Duration::from_millis(1);
 
 /// The path or the header was dropped by code that this attempt was running.
 const PART_DROPPED: u8 = 1;
@@ -53,6 +58,7 @@ pub(crate) struct RedirectDetector {
     probe: Option<Arc<WakeProbe>>,
     /// The flags as of the last wait. Finishing drops whatever is left, which says nothing.
     seen: u8,
+    attached: Instant,
     has_waited: bool,
     ended_early: bool,
     /// Every part was dropped before the first wait, as by a client with its own request type.
@@ -61,12 +67,13 @@ pub(crate) struct RedirectDetector {
 
 impl RedirectDetector {
     #[inline]
-    pub(crate) fn attach(head: &mut Parts, watch: Watch) -> Self {
+    pub(crate) fn attach(head: &mut Parts, watch: Watch, now: Instant) -> Self {
         let flags = (watch != Watch::Nothing).then(|| watch_parts(head, watch));
         Self {
             probe: (flags.as_ref().filter(|_| watch == Watch::Everything)).map(WakeProbe::new),
             flags,
             seen: 0,
+            attached: now,
             has_waited: false,
             ended_early: false,
             lost_sight: false,
@@ -92,6 +99,10 @@ impl RedirectDetector {
         };
         let may_be_answered = (self.probe.as_ref()).is_some_and(|it| it.was_woken_by_a_task());
         self.seen = flags.bits.load(Ordering::Acquire);
+        if !self.has_waited && self.seen & PART_DROPPED != 0 {
+            // What the service's `call` dropped says nothing about this poll.
+            self.seen = flags.bits.fetch_and(!PART_DROPPED, Ordering::AcqRel);
+        }
         let polled = self.run(|| match &self.probe {
             Some(probe) => poll(&mut Context::from_waker(&probe.waker(cx))),
             None => poll(cx),
@@ -104,6 +115,11 @@ impl RedirectDetector {
             // A part that goes before the request can have been answered was only being replaced.
             let was_sent = self.seen & WRITTEN != 0 || now & MARKER_GONE != 0;
             self.ended_early |= self.has_waited && was_sent && now & PART_DROPPED != 0;
+            // A thread that is held up can find the answer in its very first poll.
+            self.ended_early |= !self.has_waited
+                && now & PART_DROPPED != 0
+                && (self.seen & MARKER_GONE != 0 || now & WRITTEN != 0)
+                && self.attached.elapsed() >= HELD_UP;
             // A layer may keep the rest of the request by accident, so the header counts by itself
             // if an answer may have come.
             self.ended_early |= may_be_answered && now & HEADER_DROPPED != 0;
