@@ -105,10 +105,12 @@ impl Dependency {
 
     /// A copy for state that outlives the call. It shares no bytes with the request's URI.
     pub(crate) fn without_request(&self) -> Self {
-        let origin = Origin::of(&self.uri).and_then(|origin| origin.to_string().parse().ok());
+        let origin = Origin::of(&self.uri).and_then(|origin| origin.text().try_into().ok());
         Self {
             uri: origin.unwrap_or_default(),
-            ..self.clone()
+            name: self.name.clone(),
+            route: self.route.clone(),
+            ..*self
         }
     }
 
@@ -200,6 +202,13 @@ impl<'a> Origin<'a> {
         }
     }
 
+    fn text(&self) -> String {
+        let host = self.address().map_or("invalid", |_| self.host);
+        let mut text = [self.scheme, "://", host].concat();
+        text.make_ascii_lowercase();
+        text
+    }
+
     #[inline]
     pub(crate) fn id(&self) -> u64 {
         if self.plain || !self.host.contains(char::is_uppercase) {
@@ -223,8 +232,7 @@ fn has_userinfo_or_capitals(authority: &[u8]) -> bool {
 
 impl fmt::Display for Origin<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let host = self.address().map_or("invalid", |_| self.host);
-        write!(f, "{}://{}", self.scheme, host.to_ascii_lowercase())
+        f.write_str(&self.text())
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::thread::LocalKey;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -14,7 +15,7 @@ use super::redirect::RedirectDetector;
 use super::timer::Timer;
 use crate::body::{BodyState, Progress, ResponseBody, Upload};
 use crate::call::{
-    self, AttemptClock, Attempts, Call, CallResult, Limits, Reached, Recycled, Resource,
+    self, AttemptClock, Attempts, Call, CallResult, Limits, Pool, Recycle, Reached, Recycled, Resource,
     Resumption, Watch, WriteBelow, report_of,
 };
 use crate::classify::{Classifier, Health, ResponseView, Verdict};
@@ -38,6 +39,14 @@ pub(crate) struct Exchange {
     resumes: bool,
 }
 
+impl Recycle for Exchange {
+    #[inline(always)]
+    fn boxes() -> &'static LocalKey<Pool<Box<Option<Self>>>> {
+        thread_local!(static BOXES: Pool<Box<Option<Exchange>>> = const { Pool::new() });
+        &BOXES
+    }
+}
+
 pub(super) enum Answer<R> {
     Classified(CallResult<R>),
     NeedsBody(BoxFuture<'static, CallResult<R>>),
@@ -46,7 +55,7 @@ pub(super) enum Answer<R> {
 impl Exchange {
     /// Counts the attempt and prepares its request, unless it must not be sent.
     #[inline]
-    pub(super) fn begin(call: &mut Call, head: &mut Parts) -> Result<Self, Error> {
+    pub(super) fn begin(call: &mut Call, head: &mut Parts) -> Result<Recycled<Self>, Error> {
         if call.deadline.is_some_and(|deadline| deadline <= call.now) {
             let error = Error::new(Fault::Expired);
             call.verdict = classifier(call).error(&error);
@@ -76,7 +85,7 @@ impl Exchange {
         if resumes {
             call.watch = Watch::Everything;
         }
-        Ok(Self {
+        Ok(Recycled::vacant().fill(Self {
             before,
             span,
             detector: RedirectDetector::attach(head, call.watch, call.now),
@@ -84,7 +93,7 @@ impl Exchange {
             sent: call.now,
             below: Reached::default(),
             resumes,
-        })
+        }))
     }
 
     /// Runs the inner service's `call`.

@@ -76,7 +76,7 @@ pub(crate) enum AttemptFuture<S, B, F, R> {
     /// A layer below makes the attempt, in the same call.
     Joined(#[pin] F),
     Unsent(Option<Box<Unsent<S, B>>>),
-    Sent(#[pin] F, Exchange),
+    Sent(#[pin] F, Recycled<Exchange>),
     /// A classifier is reading the start of the response body.
     Classifying(BoxFuture<'static, CallResult<R>>),
     Failed(Option<Error>),
