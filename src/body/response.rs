@@ -2,7 +2,6 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::thread::LocalKey;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,7 +15,7 @@ use super::boxed::Body;
 use super::retyped::{Polled, poll_normalized};
 use super::timer::BodyTimer;
 use super::upload::Upload;
-use crate::call::{Pool, Recycle, Recycled};
+use crate::call::{Recycled, recycle_boxes_of};
 use crate::error::{BoxError, Error, Fault, Phase};
 use crate::grpc;
 use crate::report::{Key, StopReason};
@@ -113,13 +112,7 @@ impl BodyState {
     }
 }
 
-impl Recycle for BodyState {
-    #[inline(always)]
-    fn boxes() -> &'static LocalKey<Pool<Box<Option<Self>>>> {
-        thread_local!(static BOXES: Pool<Box<Option<BodyState>>> = const { Pool::new() });
-        &BOXES
-    }
-}
+recycle_boxes_of!(BodyState);
 
 #[pin_project(project = SourceProjection)]
 enum Source<B> {

@@ -1,7 +1,9 @@
 //! What layers tell each other about one call, across any layer in between.
 
 use std::cell::Cell;
+use std::future::poll_fn;
 use std::num::NonZeroU64;
+use std::pin::pin;
 use std::time::Duration;
 
 /// Flows down to the layers below, and back up when they finish.
@@ -95,6 +97,19 @@ impl Reached {
     #[inline]
     pub(crate) fn announce(self) {
         REACHED.replace(REACHED.get() | self.0);
+    }
+
+    /// Announces this in each poll that leaves `wait` pending.
+    pub(crate) async fn during<T>(self, wait: impl Future<Output = T>) -> T {
+        let mut wait = pin!(wait);
+        poll_fn(|cx| {
+            let polled = wait.as_mut().poll(cx);
+            if polled.is_pending() {
+                self.announce();
+            }
+            polled
+        })
+        .await
     }
 
     /// Starts listening to one poll. The result is for [`since`](Self::since).

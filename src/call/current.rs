@@ -2,20 +2,13 @@
 
 use std::cell::Cell;
 use std::mem::{self, ManuallyDrop};
-use std::thread::LocalKey;
 
-use super::pool::{Pool, Recycle, Recycled};
+use super::pool::{Recycled, recycle_boxes_of};
 use super::state::Call;
 
 const NO_CALL: &str = "a layer runs only inside its call";
 
-impl Recycle for Call {
-    #[inline(always)]
-    fn boxes() -> &'static LocalKey<Pool<Box<Option<Self>>>> {
-        thread_local!(static BOXES: Pool<Box<Option<Call>>> = const { Pool::new() });
-        &BOXES
-    }
-}
+recycle_boxes_of!(Call);
 
 thread_local! {
     /// It is empty between polls, so it needs no destructor, and access is then a plain load.

@@ -26,7 +26,7 @@ pub(crate) use current::{OwnedCall, try_with, with};
 pub use info::CallInfo;
 pub(crate) use limits::{AttemptClock, Limit, Limits};
 pub(crate) use outcome::{CallResult, Outcome, cause_of, report_of};
-pub(crate) use pool::{Pool, Recycle, Recycled};
+pub(crate) use pool::{Pool, Recycle, Recycled, recycle_boxes_of};
 pub(crate) use repeat::{RepeatRules, repeat_setters};
 pub(crate) use request::{Outgoing, RequestCopy};
 pub(crate) use resource::Resource;

@@ -36,6 +36,22 @@ pub(crate) trait Recycle: Sized + 'static {
     fn boxes() -> &'static LocalKey<Pool<Box<Option<Self>>>>;
 }
 
+/// Gives a type a pool of boxes.
+macro_rules! recycle_boxes_of {
+    ($type:ty) => {
+        impl $crate::call::Recycle for $type {
+            #[inline(always)]
+            fn boxes() -> &'static std::thread::LocalKey<$crate::call::Pool<Box<Option<Self>>>> {
+                use $crate::call::Pool;
+                thread_local!(static BOXES: Pool<Box<Option<$type>>> = const { Pool::new() });
+                &BOXES
+            }
+        }
+    };
+}
+
+pub(crate) use recycle_boxes_of;
+
 /// A box that is not freed, but left empty for the next value of its type.
 pub(crate) struct Recycled<T: Recycle>(Option<Box<Option<T>>>);
 

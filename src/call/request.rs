@@ -1,13 +1,11 @@
 //! The request on its way down, and the copy that is kept for sending it again.
 
-use std::thread::LocalKey;
-
 use http::request::Parts;
 use http::{Extensions, Method, Request, Uri, Version};
 
 use super::current;
 use super::packed::PackedHeaders;
-use super::pool::{Pool, Recycle, Recycled};
+use super::pool::{Recycled, recycle_boxes_of};
 use super::state::{Call, Watch};
 use crate::body::Replay;
 use crate::policy::RequestPolicy;
@@ -61,13 +59,7 @@ impl<B> Outgoing<B> {
     }
 }
 
-impl Recycle for Parts {
-    #[inline(always)]
-    fn boxes() -> &'static LocalKey<Pool<Box<Option<Self>>>> {
-        thread_local!(static BOXES: Pool<Box<Option<Parts>>> = const { Pool::new() });
-        &BOXES
-    }
-}
+recycle_boxes_of!(Parts);
 
 /// The request as it was before any lower layer touched it. The method and the URI are in the call.
 pub(crate) struct RequestCopy<B> {

@@ -151,6 +151,7 @@ impl Call {
             .flatten()
             .map(|left| clock::after(now, left));
         let given_deadline = head.extensions.get().copied().map(Deadline::instant);
+        let policy = head.extensions.get::<RequestPolicy>();
         let name = shared.and_then(|shared| shared.naming.name(head));
         Self {
             dependency: Dependency::new(name, &head.uri, service),
@@ -159,9 +160,8 @@ impl Call {
                 grpc,
                 keyed: false,
             },
-            repeatable: is_repeatable(shared, head, grpc),
-            priority: (head.extensions.get::<RequestPolicy>())
-                .map_or(Priority::Normal, |own| own.priority),
+            repeatable: is_repeatable(shared, policy, head, grpc),
+            priority: policy.map_or(Priority::Normal, |own| own.priority),
             credential: None,
             key: None,
             key_header: None,
@@ -258,7 +258,8 @@ impl Call {
 
     /// Classifies and repeats the request by these settings, in place of those that it began with.
     pub(crate) fn judge_by(&mut self, shared: &Shared, head: &Parts) {
-        self.repeatable = is_repeatable(Some(shared), head, self.request.grpc);
+        self.repeatable =
+            is_repeatable(Some(shared), head.extensions.get(), head, self.request.grpc);
         self.classifier.clone_from(&shared.classifier);
     }
 
@@ -355,8 +356,13 @@ impl Call {
 }
 
 #[inline]
-fn is_repeatable(shared: Option<&Shared>, head: &Parts, grpc: bool) -> bool {
+fn is_repeatable(
+    shared: Option<&Shared>,
+    policy: Option<&RequestPolicy>,
+    head: &Parts,
+    grpc: bool,
+) -> bool {
     super::repeat::is_idempotent(&head.method)
-        || (head.extensions.get::<RequestPolicy>()).is_some_and(|policy| policy.repeatable)
+        || policy.is_some_and(|policy| policy.repeatable)
         || shared.is_some_and(|shared| shared.repeat.allow(head, grpc))
 }

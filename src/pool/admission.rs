@@ -1,7 +1,6 @@
 //! Finds a member for an attempt, and waits if none has quota left.
 
 use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -54,21 +53,6 @@ struct Full<B> {
     refusal: Option<Error>,
 }
 
-/// Tells the gates above of a wait for quota, in which they may give the call's slot to another. So
-/// it must not be announced in a poll that goes on to send the request.
-async fn announcing_wait<F: Future>(wait: F) -> F::Output {
-    let mut wait = pin!(wait);
-    poll_fn(|cx| {
-        let polled = wait.as_mut().poll(cx);
-        if polled.is_pending() {
-            Reached::QUEUE.announce();
-            Reached::QUOTA.announce();
-        }
-        polled
-    })
-    .await
-}
-
 impl<'a, B> Search<'a, B> {
     /// Admits a request that need not wait.
     pub(super) fn admit_now(&self, head: &Parts) -> Option<(Lease<'a, B>, QuotaPermit)> {
@@ -85,7 +69,8 @@ impl<'a, B> Search<'a, B> {
                 return Err(call::with(|call| self.refusal(call, full)));
             };
             let turn = timeout_at(wake, poll_fn(|cx| self.poll_queues(&mut full, cx)));
-            let turn = announcing_wait(turn).await;
+            // The gates above may give the call's slot to another meanwhile.
+            let turn = Reached::QUEUE.during(Reached::QUOTA.during(turn)).await;
             if shutdown::has_begun() && !matches!(turn, Ok(Some(_))) {
                 return Err(call::with(|call| call.refuse(Fault::ShuttingDown, None)));
             }

@@ -19,7 +19,6 @@ const SLOW_START: f64 = 2.0;
 /// A credential that has worked is set aside after this many refusals in a row, since one may be
 /// about the request's route.
 const REFUSALS: u8 = 3;
-const SET_ASIDE_FOR: f64 = 30.0;
 
 /// A point in the life of a pool.
 #[derive(Clone, Copy, Debug, Default)]
@@ -139,7 +138,7 @@ impl Load {
         let rest = now.time - self.picked.time;
         if self.is_set_aside() {
             // Such a probe costs no call, which moves on.
-            return rest >= SET_ASIDE_FOR;
+            return rest >= crate::target::SET_ASIDE_FOR.as_secs_f64();
         }
         let rest = rest - if repeatable { 0.0 } else { CAUTION };
         let passed_over = now.picks.wrapping_sub(self.picked.picks);

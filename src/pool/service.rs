@@ -1,19 +1,14 @@
 //! The pool as a Tower service. Each request is a call of its own inside the stack's attempt.
 
-use std::fmt;
-use std::pin::Pin;
-use std::task::{Context, Poll};
-
 use futures_util::future::BoxFuture;
-use http::{Request, Response};
+use http::Request;
 use tower_service::Service;
 
 use super::dispatch::dispatch;
 use super::handle::Pool;
-use crate::body::{Body, ReplayBody, ResponseBody};
+use crate::body::{Body, ReplayBody};
 use crate::call::{self, Call, CallResult, Limits, Outgoing, Reached};
-use crate::error::Error;
-use crate::service::{always_ready, begin, send};
+use crate::service::{always_ready, begin, boxed_future, send};
 
 impl<A: ReplayBody<Sent = B>, B: Send + 'static> Service<Request<A>> for Pool<B> {
     always_ready!(Body);
@@ -65,20 +60,7 @@ impl<B: Send + 'static> Service<Outgoing<B>> for Dispatch<B> {
     }
 }
 
-/// The future of a [`Pool`]. No member is picked until it is polled.
-#[must_use = "futures do nothing unless polled"]
-pub struct ResponseFuture(BoxFuture<'static, CallResult<Body>>);
-
-impl Future for ResponseFuture {
-    type Output = Result<Response<ResponseBody<Body>>, Error>;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.0.as_mut().poll(cx)
-    }
-}
-
-impl fmt::Debug for ResponseFuture {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResponseFuture").finish_non_exhaustive()
-    }
+boxed_future! {
+    /// The future of a [`Pool`]. No member is picked until it is polled.
+    ResponseFuture of Body
 }

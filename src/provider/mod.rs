@@ -7,7 +7,7 @@ mod errors;
 mod github;
 pub(crate) mod headers;
 mod json;
-pub(crate) mod kubernetes;
+mod kubernetes;
 #[cfg(feature = "llm")]
 mod opening;
 mod retry_info;
@@ -22,6 +22,7 @@ use self::errors::RULES;
 pub(crate) use self::github::{MAIN_RESOURCE, limits_every_resource, resource, resource_of};
 #[cfg(feature = "redis")]
 pub(crate) use self::github::{RESOURCE_PATHS, has_resources};
+pub(crate) use self::kubernetes::idle_limit;
 #[cfg(feature = "llm")]
 pub(crate) use self::opening::Opening;
 pub(crate) use self::retry_info::{delay_in_body, delay_in_grpc_status};

@@ -1,27 +1,20 @@
 //! Hands a stack's quota settings down to a pool, which applies them to each of its members.
 
 use std::any::Any;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::gate::QuotaGate;
 use crate::call::Call;
+use crate::state::Derived;
 
-/// A gate's copy for pools, made on first use. A clone starts empty, since it may be given other
-/// settings.
-#[derive(Default)]
-pub(super) struct ForMembers(OnceLock<Option<Arc<dyn Any + Send + Sync>>>);
-
-impl Clone for ForMembers {
-    fn clone(&self) -> Self {
-        Self::default()
-    }
-}
+/// A gate's copy for pools.
+pub(super) type ForMembers = Derived<Option<Arc<dyn Any + Send + Sync>>>;
 
 impl QuotaGate {
     /// Default settings are not handed down, which spares most calls a reference count.
     #[inline]
     pub(super) fn hand_down(&self, call: &mut Call) {
-        if let Some(copy) = self.for_members.0.get_or_init(|| self.copy_for_members()) {
+        if let Some(copy) = self.for_members.get(|| self.copy_for_members()) {
             call.quota_settings = Some(copy.clone());
         }
     }

@@ -156,4 +156,33 @@ macro_rules! accessors {
     };
 }
 
-pub(crate) use {accessors, middleware};
+/// Defines a `ResponseFuture` that is a boxed call, whose response body wraps `$body`.
+macro_rules! boxed_future {
+    ($(#[$doc:meta])* ResponseFuture$(<$param:ident>)? of $body:ty) => {
+        $(#[$doc])*
+        #[must_use = "futures do nothing unless polled"]
+        pub struct ResponseFuture$(<$param>)?(
+            futures_util::future::BoxFuture<'static, $crate::call::CallResult<$body>>,
+        );
+
+        impl$(<$param>)? Future for ResponseFuture$(<$param>)? {
+            type Output = Result<http::Response<$crate::ResponseBody<$body>>, $crate::Error>;
+
+            #[inline]
+            fn poll(
+                mut self: std::pin::Pin<&mut Self>,
+                cx: &mut std::task::Context<'_>,
+            ) -> std::task::Poll<Self::Output> {
+                self.0.as_mut().poll(cx)
+            }
+        }
+
+        impl$(<$param>)? std::fmt::Debug for ResponseFuture$(<$param>)? {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct("ResponseFuture").finish_non_exhaustive()
+            }
+        }
+    };
+}
+
+pub(crate) use {accessors, boxed_future, middleware};

@@ -21,5 +21,5 @@ pub(crate) use gate::{Admission, Gate, GateFuture, Gated, is_held};
 pub use inner::CloneService;
 pub(crate) use inner::{Inner, Next, always_ready};
 pub(crate) use join::Position;
-pub(crate) use macros::{accessors, middleware};
+pub(crate) use macros::{accessors, boxed_future, middleware};
 pub(crate) use scope::{Scope, ScopeFuture, begin, send};

@@ -1,7 +1,6 @@
 //! Finds the settings for a call: those of its route, else of its dependency, else the layer's own.
 
-use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use http::request::Parts;
 
@@ -10,6 +9,7 @@ use super::pattern::{Pattern, Target};
 use super::route::Route;
 use crate::call::Call;
 use crate::dependency::Selector;
+use crate::state::Derived;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Overrides {
@@ -19,28 +19,8 @@ pub(super) struct Overrides {
     routes: Vec<(Arc<Route>, Resolved)>,
 }
 
-/// An override together with what it inherits. It is worked out on first use, when every setter of
-/// the host has been called, and a clone starts empty since it may be given other settings.
-#[derive(Default)]
-pub(super) struct Resolved(OnceLock<Box<ResilienceLayer>>);
-
-impl Resolved {
-    fn get(&self, resolve: impl FnOnce() -> ResilienceLayer) -> &ResilienceLayer {
-        self.0.get_or_init(|| Box::new(resolve()))
-    }
-}
-
-impl Clone for Resolved {
-    fn clone(&self) -> Self {
-        Self::default()
-    }
-}
-
-impl fmt::Debug for Resolved {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("..")
-    }
-}
+/// An override together with what it inherits.
+pub(super) type Resolved = Derived<Box<ResilienceLayer>>;
 
 impl Overrides {
     pub(super) fn add_route(&mut self, route: Route) {
@@ -83,7 +63,7 @@ impl ResilienceLayer {
             return self;
         };
         resolved.get(|| {
-            let mut layer = own.clone();
+            let mut layer = Box::new(own.clone());
             layer.shared.observer = self.shared.observer.clone();
             layer.shared.observer.extend(own.shared.observer.clone());
             layer
@@ -97,6 +77,8 @@ impl ResilienceLayer {
         let target = Target::new(&head.method, head.uri.path(), call.request.grpc);
         let mut all = self.overrides.routes.iter();
         let found = all.find(|(route, _)| route.pattern.matches(&target));
-        found.map_or(self, |(route, resolved)| resolved.get(|| route.over(self)))
+        found.map_or(self, |(route, resolved)| {
+            resolved.get(|| route.over(self).into())
+        })
     }
 }

@@ -1,11 +1,8 @@
 //! The order of the stack.
 
-use std::fmt;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use futures_util::future::BoxFuture;
 use http::{Request, Response};
 use tower_layer::Layer;
 use tower_service::Service;
@@ -20,7 +17,7 @@ use crate::fallback::FallbackService;
 use crate::hedge::HedgeService;
 use crate::idempotency::KeyService;
 use crate::retry::{Resend, resend};
-use crate::service::{Attempt, CloneService, Gated, Inner, accessors, begin, send};
+use crate::service::{Attempt, CloneService, Gated, Inner, accessors, begin, boxed_future, send};
 use crate::timeout::TimeoutService;
 
 impl ResilienceLayer {
@@ -145,21 +142,7 @@ impl<S> Resilience<S> {
     }
 }
 
-/// The future of [`Resilience`]. Nothing is sent, and no clock starts, until it is polled.
-#[must_use = "futures do nothing unless polled"]
-pub struct ResponseFuture<R>(BoxFuture<'static, CallResult<R>>);
-
-impl<R> Future for ResponseFuture<R> {
-    type Output = Result<Response<ResponseBody<R>>, Error>;
-
-    #[inline]
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.0.as_mut().poll(cx)
-    }
-}
-
-impl<R> fmt::Debug for ResponseFuture<R> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResponseFuture").finish_non_exhaustive()
-    }
+boxed_future! {
+    /// The future of [`Resilience`]. Nothing is sent, and no clock starts, until it is polled.
+    ResponseFuture<R> of R
 }

@@ -1,6 +1,7 @@
 //! Containers for the state that calls share.
 
 mod counters;
+mod derived;
 mod keyed;
 mod queue;
 pub(crate) mod shutdown;
@@ -10,6 +11,7 @@ mod turns;
 mod waiters;
 
 pub(crate) use counters::Counters;
+pub(crate) use derived::Derived;
 pub(crate) use keyed::{Evictable, Keyed};
 pub(crate) use queue::{Limiter, QueueLimits, Refusal, WaitQueue};
 pub(crate) use summarized::{Summarize, Summarized};

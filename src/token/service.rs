@@ -1,12 +1,9 @@
 //! The public service. It never shares a call with the layers above, since it may send one of
 //! their attempts twice.
 
-use std::fmt;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use futures_util::future::BoxFuture;
 use http::{Request, Response};
 use tower_layer::Layer;
 use tower_service::Service;
@@ -17,7 +14,7 @@ use crate::body::{ReplayBody, ResponseBody};
 use crate::call::{self, CallResult, Outgoing};
 use crate::dependency::ServiceId;
 use crate::error::{BoxError, Error};
-use crate::service::{Attempt, CloneService, Inner, accessors, begin, send};
+use crate::service::{Attempt, CloneService, Inner, accessors, begin, boxed_future, send};
 
 impl TokenLayer {
     /// Makes one call on a service that may be borrowed.
@@ -86,20 +83,7 @@ where
     }
 }
 
-/// The future of [`TokenService`]. Nothing is fetched or sent until it is polled.
-#[must_use = "futures do nothing unless polled"]
-pub struct ResponseFuture<R>(BoxFuture<'static, CallResult<R>>);
-
-impl<R> Future for ResponseFuture<R> {
-    type Output = Result<Response<ResponseBody<R>>, Error>;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.0.as_mut().poll(cx)
-    }
-}
-
-impl<R> fmt::Debug for ResponseFuture<R> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResponseFuture").finish_non_exhaustive()
-    }
+boxed_future! {
+    /// The future of [`TokenService`]. Nothing is fetched or sent until it is polled.
+    ResponseFuture<R> of R
 }

@@ -1,8 +1,6 @@
 //! Sends a request with the token, and once more with a new one if the server refuses it.
 
-use std::future::poll_fn;
 use std::num::NonZeroU64;
-use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -66,7 +64,7 @@ impl<S> Signer<'_, S> {
         let token = match cache.lookup(now, layer.fetch_timeout) {
             Lookup::Use(token) => token,
             lookup => {
-                let waiting = announcing(Reached::QUEUE, cache.get(lookup, deadline));
+                let waiting = Reached::QUEUE.during(cache.get(lookup, deadline));
                 Box::pin(off_the_clock(waiting)).await?
             }
         };
@@ -168,19 +166,7 @@ fn why_unsent(error: Error) -> StopReason {
 
 /// Runs a wait that the layers above must not hold against the upstream.
 async fn off_the_clock<T>(wait: impl Future<Output = T>) -> T {
-    let result = announcing(Reached::TOKEN, wait).await;
+    let result = Reached::TOKEN.during(wait).await;
     call::with(|call| call.now = Instant::now());
     result
-}
-
-async fn announcing<T>(reached: Reached, wait: impl Future<Output = T>) -> T {
-    let mut wait = pin!(wait);
-    poll_fn(|cx| {
-        let polled = wait.as_mut().poll(cx);
-        if polled.is_pending() {
-            reached.announce();
-        }
-        polled
-    })
-    .await
 }

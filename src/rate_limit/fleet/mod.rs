@@ -20,7 +20,7 @@ use crate::rate_limit::tokens::Tokens;
 use crate::state::{Limiter, WaitQueue};
 
 pub(super) struct Member {
-    courier: Arc<Courier>,
+    refiller: Arc<Refiller>,
     name: Name,
     /// Tokens that are due later than this are not ordered, since nobody would wait for them.
     max_wait: Duration,
@@ -30,8 +30,8 @@ pub(super) struct Member {
     link: Link,
 }
 
-/// What the task that carries an order needs.
-struct Courier {
+/// What the task that fetches tokens from the store needs.
+struct Refiller {
     fleet: Fleet,
     queue: Weak<WaitQueue<Tokens>>,
     reporter: Reporter,
@@ -46,13 +46,13 @@ impl Member {
         call: &Call,
         max_wait: Duration,
     ) -> Self {
-        let courier = Courier {
+        let refiller = Refiller {
             fleet: fleet.clone(),
             queue: Arc::downgrade(queue),
             reporter: Reporter::of(call),
         };
         Self {
-            courier: Arc::new(courier),
+            refiller: Arc::new(refiller),
             name,
             max_wait,
             batches: Vec::new(),
@@ -83,7 +83,7 @@ impl Member {
             self.batches.push(batch);
         }
 
-        let share = self.courier.fleet.local_share;
+        let share = self.refiller.fleet.local_share;
         let shares: Vec<_> = rates.iter().map(|rate| share_of(rate, share)).collect();
         self.local_share.set_rates(&shares, now);
     }
@@ -106,13 +106,13 @@ impl Member {
     }
 
     fn is_down(&self, now: Instant) -> bool {
-        self.link.is_down(now, &self.courier.fleet)
+        self.link.is_down(now, &self.refiller.fleet)
     }
 
     /// Processes that have yet to find the store back are spending their local shares, which it does
     /// not count. So until they have, this one keeps to its share too.
     fn handover_left(&self, now: Instant) -> Duration {
-        self.link.handover_left(now, &self.courier.fleet)
+        self.link.handover_left(now, &self.refiller.fleet)
     }
 
     /// The part of a wait that is due to the handover.
@@ -132,27 +132,25 @@ impl Member {
     /// Sends orders in a task, so that a caller who gives up does not lose the others their tokens.
     fn ask(&mut self, now: Instant, order: impl FnMut(&mut Prefetched) -> Option<TokenRequest>) {
         if let Ok(runtime) = Handle::try_current()
-            && self.link.start(now, &self.courier.fleet)
+            && self.link.start(now, &self.refiller.fleet)
         {
             let orders = self.batches.iter_mut().filter_map(order).collect();
-            runtime.spawn(Arc::clone(&self.courier).carry(orders));
+            runtime.spawn(Arc::clone(&self.refiller).fetch(orders));
         }
     }
 
-    fn receive(&mut self, orders: &[TokenRequest], deliveries: &[Option<TokenGrant>]) -> Change {
+    fn receive(&mut self, orders: &[TokenRequest], grants: &[Option<TokenGrant>]) -> Change {
         let now = Instant::now();
-        for (order, delivery) in orders.iter().zip(deliveries) {
+        for (order, grant) in orders.iter().zip(grants) {
             let batch = self
                 .batches
                 .iter_mut()
                 .find(|batch| batch.bucket == order.bucket);
-            if let (Some(batch), Some(delivery)) = (batch, delivery) {
-                batch.receive(now, order, *delivery);
+            if let (Some(batch), Some(grant)) = (batch, grant) {
+                batch.receive(now, order, *grant);
             }
         }
-        let change = self
-            .link
-            .finish(now, deliveries.iter().all(Option::is_some));
+        let change = self.link.finish(now, grants.iter().all(Option::is_some));
         self.report_corrections(now);
         change
     }
@@ -169,15 +167,14 @@ fn share_of(rate: &Rate, share: f64) -> Rate {
     }
 }
 
-impl Courier {
-    async fn carry(self: Arc<Self>, orders: Vec<TokenRequest>) {
+impl Refiller {
+    async fn fetch(self: Arc<Self>, orders: Vec<TokenRequest>) {
         let fleet = &self.fleet;
         let replies = orders
             .iter()
             .map(|order| fleet.in_time(fleet.store.order(order)));
-        let deliveries = join_all(replies).await;
-        let receive =
-            |tokens: &mut Tokens| Some(tokens.member.as_mut()?.receive(&orders, &deliveries));
+        let grants = join_all(replies).await;
+        let receive = |tokens: &mut Tokens| Some(tokens.member.as_mut()?.receive(&orders, &grants));
         if let Some(change) = self.queue.upgrade().and_then(|queue| queue.update(receive)) {
             self.reporter.report(fleet, change);
         }
@@ -201,7 +198,7 @@ impl Limiter for Member {
             self.ask(now, |batch| {
                 (!batch.covers(now, charge)).then(|| batch.order(now, charge, max_wait))
             });
-            // The delivery wakes the caller long before this.
+            // The grant wakes the caller long before this.
             return Err(self.time_to_decide());
         }
         if !wait.is_zero() {
@@ -226,7 +223,7 @@ impl Limiter for Member {
     }
 
     fn time_to_decide(&self) -> Duration {
-        self.courier.fleet.reply_limit()
+        self.refiller.fleet.reply_limit()
     }
 
     fn joined(&mut self, now: Instant, charge: &Charge) {

@@ -2,7 +2,6 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::thread::LocalKey;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -15,15 +14,14 @@ use super::redirect::RedirectDetector;
 use super::timer::Timer;
 use crate::body::{BodyState, Progress, ResponseBody, Upload};
 use crate::call::{
-    self, AttemptClock, Attempts, Call, CallResult, Limits, Pool, Recycle, Reached, Recycled, Resource,
-    Resumption, Watch, WriteBelow, report_of,
+    self, AttemptClock, Attempts, Call, CallResult, Limits, Reached, Recycled, Resource,
+    Resumption, Watch, WriteBelow, recycle_boxes_of, report_of,
 };
 use crate::classify::{Classifier, Health, ResponseView, Verdict};
 use crate::error::{BoxError, Error, Fault, Phase};
-use crate::grpc;
-use crate::provider::kubernetes;
 use crate::report::{Report, StopReason};
 use crate::telemetry::{self, EventKind};
+use crate::{grpc, provider};
 
 /// How long after the deadline a call looks again at one below it that should have ended by then.
 const RECHECK: Duration = Duration::from_millis(10);
@@ -39,13 +37,7 @@ pub(crate) struct Exchange {
     resumes: bool,
 }
 
-impl Recycle for Exchange {
-    #[inline(always)]
-    fn boxes() -> &'static LocalKey<Pool<Box<Option<Self>>>> {
-        thread_local!(static BOXES: Pool<Box<Option<Exchange>>> = const { Pool::new() });
-        &BOXES
-    }
-}
+recycle_boxes_of!(Exchange);
 
 pub(super) enum Answer<R> {
     Classified(CallResult<R>),
@@ -214,7 +206,7 @@ impl Exchange {
     {
         self.timer.recycle();
         let (grpc, idle) = (call.request.grpc, self.limits(call).idle);
-        let idle = kubernetes::idle_limit(idle, call.dependency.uri(), response.body());
+        let idle = provider::idle_limit(idle, call.dependency.uri(), response.body());
         let is_timed = idle.is_some() || call.deadline.is_some();
         let state = if grpc || is_timed && !response.body().is_end_stream() {
             let owes_status = grpc && grpc::owes_status(&response);
