@@ -12,7 +12,7 @@ use super::current;
 use super::limits::Limits;
 use super::pool::Recycled;
 use super::settings::Shared;
-use super::visits::{Visit, Visits};
+use super::visits::Visits;
 use crate::body::{BodyState, DEFAULT_REPLAY_CAP, Replay, Upload};
 use crate::classify::{Classifier, RequestInfo, Verdict};
 use crate::credential::caller::credential;
@@ -328,17 +328,12 @@ impl Call {
     /// Keeps the attempt's hedge from arriving before the time that has just been named.
     pub(crate) fn hold_rival(&self, delay: Option<Duration>) {
         let not_before = delay.map(|delay| clock::after(Instant::now(), delay));
-        match (&self.not_before, &self.visits) {
-            (Some(shared), _) => {
-                let mut shared = shared.lock();
-                *shared = not_before.max(*shared);
-            }
+        if let Some(shared) = &self.not_before {
+            let mut shared = shared.lock();
+            *shared = not_before.max(*shared);
+        } else if let Some(visits) = &self.visits {
             // In a pool the time holds for one member.
-            (None, Some(visits)) => visits.record(Visit {
-                member: self.dependency.id(),
-                not_before,
-            }),
-            (None, None) => {}
+            visits.hold(self.dependency.id(), not_before);
         }
     }
 

@@ -22,11 +22,19 @@ pub(crate) struct Visit {
 }
 
 impl Visits {
-    pub(crate) fn record(&self, visit: Visit) {
+    pub(crate) fn record(&self, member: u64) {
         let mut members = self.members.lock();
-        match members.iter_mut().find(|it| it.member == visit.member) {
-            Some(earlier) => earlier.not_before = earlier.not_before.max(visit.not_before),
-            None => members.push(visit),
+        if members.iter().all(|it| it.member != member) {
+            let not_before = None;
+            members.push(Visit { member, not_before });
+        }
+    }
+
+    /// Keeps the call from a member that it has tried until this time. A stack inside a member has
+    /// a dependency that is no member, and so changes nothing.
+    pub(crate) fn hold(&self, member: u64, not_before: Option<Instant>) {
+        if let Some(visit) = (self.members.lock().iter_mut()).find(|it| it.member == member) {
+            visit.not_before = visit.not_before.max(not_before);
         }
     }
 }

@@ -141,10 +141,7 @@ async fn attempt<B: Send + 'static>(
             call.emit(EventKind::Attempt { number });
         }
         if let Some(visits) = &call.visits {
-            visits.record(Visit {
-                member: member.instance,
-                not_before: None,
-            });
+            visits.record(member.instance);
         }
         let mut permit = member.circuit.admit(call)?;
         breaker.sent(call, &mut permit, call.now);
@@ -227,10 +224,11 @@ fn record<B>(
     if !verdict.is_success() {
         let visits = call.visits.get_or_insert_default();
         let delay = verdict.delay.filter(|delay| !delay.is_zero());
-        visits.record(Visit {
-            member: member.instance,
-            not_before: delay.map(|delay| clock::after(Instant::now(), delay)),
-        });
+        visits.record(member.instance);
+        visits.hold(
+            member.instance,
+            delay.map(|delay| clock::after(Instant::now(), delay)),
+        );
         *visits.held.lock() = search.binding.clone().map(|it| it as Arc<_>);
     }
 }

@@ -3,8 +3,8 @@
 use tower::{Layer, ServiceBuilder, ServiceExt};
 use tower_steady::testing::Reply;
 use tower_steady::{
-    ErrorKind, HedgeLayer, IdempotencyKeyLayer, Pool, ReportExt, RequestPolicy, ResilienceLayer,
-    RetryLayer, StopReason,
+    ErrorKind, HedgeLayer, IdempotencyKeyLayer, Member, Pool, ReportExt, RequestPolicy,
+    ResilienceLayer, RetryLayer, StopReason, TimeoutLayer,
 };
 
 use crate::fixtures::*;
@@ -141,4 +141,23 @@ async fn a_large_pool_does_not_multiply_an_outage() {
         (8 + 3, 8 + 3)
     );
     assert!(!report.may_have_been_processed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_tries_eight_members_whatever_layers_they_have() {
+    let throttled = Reply::status(429).body(r#"{"error":"slow down"}"#);
+    let all = upstreams(std::array::from_fn::<_, 9, _>(|_| throttled.clone()));
+    let members = (0..).zip(&all).map(|(tier, upstream)| {
+        let own_stack = TimeoutLayer::new(secs(5)).layer(upstream.clone());
+        let origin = format!("https://replica-{tier}.test");
+        Member::new(own_stack).origin(&origin).tier(tier)
+    });
+    write(
+        &ResilienceLayer::new()
+            .retry(RetryLayer::new().max_retries(0))
+            .layer(Pool::new(members)),
+    )
+    .await
+    .unwrap();
+    assert_eq!(counts(&all), [1, 1, 1, 1, 1, 1, 1, 1, 0]);
 }
