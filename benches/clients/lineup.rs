@@ -11,6 +11,7 @@ use http::{Request, Response, Uri};
 use http_body_util::Full;
 use hyper_util::client::legacy::{Client, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
+use reqwest_middleware::{ClientBuilder, Middleware, Next};
 use tonic::transport::Channel;
 use tower::{Layer, Service, ServiceExt};
 use tower_steady::ResilienceLayer;
@@ -94,16 +95,32 @@ where
     })
 }
 
-/// The bare client is reqwest alone, so the cost of reqwest-middleware counts against the stack.
+struct Empty;
+
+#[async_trait::async_trait]
+impl Middleware for Empty {
+    async fn handle(
+        &self,
+        request: reqwest::Request,
+        extensions: &mut http::Extensions,
+        next: Next<'_>,
+    ) -> reqwest_middleware::Result<reqwest::Response> {
+        next.run(request, extensions).await
+    }
+}
+
+/// The bare client has one middleware that does nothing.
 fn reqwest(server: &str) -> [Echo; 2] {
     #[allow(
         deprecated,
         reason = "reqwest needs some provider, though nothing here uses TLS"
     )]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let bare = reqwest::Client::builder().no_proxy().build().unwrap();
-    let builder = reqwest_middleware::ClientBuilder::new(bare.clone());
-    let stack = builder.with(ResilienceLayer::new()).build();
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    let bare = ClientBuilder::new(client.clone()).with(Empty).build();
+    let stack = ClientBuilder::new(client)
+        .with(ResilienceLayer::new())
+        .build();
     let url = Arc::new(reqwest::Url::parse(&echo_uri(server).to_string()).unwrap());
     macro_rules! post {
         ($client:ident) => {{

@@ -168,12 +168,12 @@ impl RetryLayer {
         &self,
         service: crate::dependency::ServiceId,
         request: crate::call::Outgoing<B>,
-        inner: S,
+        inner: Attempt<S>,
         resend: impl Fn(&S) -> Option<Resend<B>> + Clone + Send,
     ) -> impl Future<Output = crate::call::CallResult<S::Body>> + Send {
         let call = crate::service::begin(self.shared(), service, &request.head);
         let resend = move |below: &Attempt<S>| resend(&below.inner);
-        let mut composed = self.compose_borrowed(Attempt::new(inner), resend);
+        let mut composed = self.compose_borrowed(inner, resend);
         crate::service::send(call, request, &mut composed)
     }
 

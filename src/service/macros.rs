@@ -28,11 +28,10 @@ macro_rules! middleware {
                 &self,
                 service: $crate::dependency::ServiceId,
                 request: $crate::call::Outgoing<B>,
-                inner: S,
+                inner: $crate::service::Attempt<S>,
             ) -> impl Future<Output = $crate::call::CallResult<S::Body>> + Send {
                 let call = $crate::service::begin(self.shared(), service, &request.head);
-                let mut composed = self.compose($crate::service::Attempt::new(inner));
-                $crate::service::send(call, request, &mut composed)
+                $crate::service::send(call, request, &mut self.compose(inner))
             }
         }
     };

@@ -32,7 +32,7 @@ impl ResilienceLayer {
         &self,
         service: ServiceId,
         request: Outgoing<B>,
-        inner: S,
+        inner: Attempt<S>,
         resend: impl Fn(&S) -> Option<Resend<B>> + Clone + Send,
     ) -> impl Future<Output = CallResult<S::Body>> + Send {
         let mut owned = begin(Some(&self.shared), service, &request.head);
@@ -41,7 +41,6 @@ impl ResilienceLayer {
         (call.proxied, call.replay_cap) = (layer.proxies, layer.retry.policy.replay_cap);
 
         // Innermost first.
-        let inner = Attempt::new(inner);
         let inner = Gated::new(Some(&layer.rate_limit.rate), inner);
         let inner = Gated::new(layer.bulkhead.as_ref(), inner);
         let gates = layer.route_gates.as_ref();
@@ -136,7 +135,9 @@ impl<S> Resilience<S> {
                 };
                 Some(resend(move |request| this.start(request)))
             };
-            layer.serve(service, request, this.inner, resend).await
+            layer
+                .serve(service, request, Attempt::new(this.inner), resend)
+                .await
         };
         ResponseFuture(Box::into_pin(Box::write(place, future) as Box<_>))
     }

@@ -22,13 +22,12 @@ impl TokenLayer {
         &'a self,
         service: ServiceId,
         request: Outgoing<B>,
-        inner: S,
+        inner: Attempt<S>,
     ) -> impl Future<Output = CallResult<S::Body>> + Send {
         let mut owned = begin(None, service, &request.head);
         let call = owned.get();
         call.repeatable |= call.context.repeatable_above;
         call.replay_cap = call::try_with(|above| above.map_or(call.replay_cap, |it| it.replay_cap));
-        let inner = Attempt::new(inner);
         send(owned, request, &mut Signer { layer: self, inner })
     }
 }
@@ -78,7 +77,9 @@ where
     fn call(&mut self, request: Request<B>) -> ResponseFuture<R> {
         let (request, this) = (Outgoing::new(request, B::into_replay), self.clone());
         ResponseFuture(Box::pin(async move {
-            this.layer.serve(this.service, request, this.inner).await
+            this.layer
+                .serve(this.service, request, Attempt::new(this.inner))
+                .await
         }))
     }
 }

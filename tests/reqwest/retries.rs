@@ -130,3 +130,22 @@ async fn two_retrying_layers_do_not_multiply() {
         assert!(scene.server.request_count() <= 4);
     }
 }
+
+#[tokio::test]
+async fn every_attempt_has_the_callers_url_however_it_is_written() {
+    for (written, sent) in [
+        ("/a%2Fb/é?q=a b&x=[1]", "/a%2Fb/%C3%A9?q=a%20b&x=[1]"),
+        ("/menu?", "/menu?"),
+        ("/menu?page=2#desserts", "/menu?page=2"),
+    ] {
+        let scene = Scene::new(Wire::Http1, [429, 200]).await;
+        let request = scene.client().post(format!("{}{written}", scene.url));
+        let response = request.body("pay").send().await.unwrap();
+
+        assert_eq!(response.status(), 200, "{written}");
+        assert_eq!(response.url().as_str(), format!("{}{sent}", scene.url));
+        let requests = scene.server.requests();
+        let targets = requests.iter().map(|it| it.uri.to_string());
+        assert_eq!(Vec::from_iter(targets), [sent, sent]);
+    }
+}

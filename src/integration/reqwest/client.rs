@@ -55,7 +55,7 @@ impl<B: http_body::Body<Error: Into<BoxError>> + Send + 'static> Service<Request
                     .execute_with_extensions(request, &mut extensions)
                     .await
             };
-            exchange(request, redirects_off, send).await
+            exchange(request, None, redirects_off, send).await
         })
     }
 }

@@ -1,9 +1,10 @@
 //! One attempt through reqwest, told in the terms that the layers understand.
 
+use std::borrow::Cow;
 use std::future::poll_fn;
 use std::pin::pin;
 
-use http::{Request, Response};
+use http::{Request, Response, Uri};
 use http_body::Body as _;
 use reqwest::{ResponseBuilderExt, Url};
 
@@ -23,8 +24,12 @@ pub(super) fn take_over(request: Request<reqwest::Body>) -> (Request<reqwest::Bo
 }
 
 /// `send` gets an empty body as an absent one.
+///
+/// Parsing a URL takes longer than all the layers do, so a caller that has one passes it as
+/// `callers_url`. It must then give that to a response which comes back with [none](or_url).
 pub(super) async fn exchange<F, E>(
     mut request: Request<reqwest::Body>,
+    callers_url: Option<&Url>,
     redirects_off: bool,
     send: impl FnOnce(reqwest::Request) -> F,
 ) -> Result<Response<reqwest::Body>, Error>
@@ -40,23 +45,39 @@ where
         Watch::Everything
     };
     let (mut head, body) = request.into_parts();
+    // reqwest reports a URL without its fragment, which would look like a redirect.
+    let callers_url =
+        callers_url.filter(|url| url.fragment().is_none() && head.uri == url.as_str());
+    if callers_url.is_some() {
+        // reqwest's conversion is the only way to keep the extensions, and this is quick to parse.
+        head.uri = Uri::from_static("x://x");
+    }
     let mut detector = RedirectDetector::attach(&mut head, watch, tokio::time::Instant::now());
     let mut request = detector
         .run(|| reqwest::Request::try_from(Request::from_parts(head, body)))
         .map_err(|error| Error::new(Fault::Unsupported).with_source(error.into()))?;
     request.body_mut().take_if(|body| body.is_end_stream());
-    let asked = request.url().clone();
+    let asked = match callers_url {
+        Some(url) => {
+            request.url_mut().clone_from(url);
+            Cow::Borrowed(url)
+        }
+        None => Cow::Owned(request.url().clone()),
+    };
     let mut sending = pin!(detector.run(|| send(request)));
     let response = poll_fn(|cx| detector.poll(cx, |cx| sending.as_mut().poll(cx))).await;
     let response = response.map_err(|failed| {
         // reqwest's error names the first URL, whichever hop failed.
-        let first_hop = (redirects_off && !detector.ended_early()).then_some(&asked);
+        let first_hop = (redirects_off && !detector.ended_early()).then_some(&*asked);
         error::read(failed.into(), first_hop)
     })?;
-    let url = response.url().clone();
-    let moved = asked != url;
-    let resource = moved.then(|| final_url::resource(&asked, &url));
-    let mut response = or_url(Response::from(response), url);
+    let moved = *asked != *response.url();
+    let resource = moved.then(|| final_url::resource(&asked, response.url()));
+    let url = (moved || callers_url.is_none()).then(|| response.url().clone());
+    let mut response = Response::from(response);
+    if let Some(url) = url {
+        response = or_url(response, url);
+    }
     if let Some(resource) = resource {
         response.extensions_mut().get_or_insert(resource);
     }

@@ -16,7 +16,7 @@ use tower_service::Service;
 
 use super::RedirectsOff;
 use super::error;
-use super::exchange::{exchange, or_url, take_over};
+use super::exchange::{exchange, or_url};
 use super::resume::{self, LayerId, Reentry};
 use crate::body::ReplayBody;
 use crate::call::{CallResult, Outgoing};
@@ -24,6 +24,7 @@ use crate::dependency::ServiceId;
 use crate::error::{BoxError, Error};
 use crate::policy::{Deadline, RequestPolicy};
 use crate::retry::Resend;
+use crate::service::Attempt;
 
 macro_rules! impl_middleware {
     ($($layer:ident $(with $resend:ident)?),*) => {$(
@@ -47,8 +48,10 @@ macro_rules! impl_middleware {
                     next,
                     layer,
                     settings,
+                    url: recipient.url(),
                     callers_extensions: &Mutex::new(extensions),
                 };
+                let below = Attempt::unwatched(below);
                 let result = self.serve(ServiceId::UNUSED, request, below $(, Below::$resend)?).await;
                 match recipient {
                     Recipient::Caller(url) => for_caller(result, url),
@@ -95,6 +98,15 @@ enum Recipient {
     Download(oneshot::Sender<CallResult<Incoming>>),
 }
 
+impl Recipient {
+    fn url(&self) -> Option<&Url> {
+        match self {
+            Self::Caller(url) => Some(url),
+            Self::Download(_) => None,
+        }
+    }
+}
+
 /// What each attempt needs to know that an `http::Request` does not say.
 #[derive(Clone, Copy)]
 pub(super) struct Settings {
@@ -123,7 +135,6 @@ fn for_caller(
     result: CallResult<Incoming>,
     url: Url,
 ) -> reqwest_middleware::Result<reqwest::Response> {
-    // A fallback's answer has no URL of its own.
     let response = or_url(result.map_err(error::for_caller)?, url);
     Ok((response.map(|body| reqwest::Body::wrap(body.map_err(error::as_source)))).into())
 }
@@ -153,6 +164,7 @@ struct Below<'a, 'e> {
     next: Next<'a>,
     layer: LayerId,
     settings: Settings,
+    url: Option<&'a Url>,
     callers_extensions: &'a Mutex<&'e mut Extensions>,
 }
 
@@ -174,7 +186,6 @@ impl<'a> Service<Request<reqwest::Body>> for Below<'a, '_> {
     fn call(&mut self, request: Request<reqwest::Body>) -> Self::Future {
         let (below, settings) = (self.clone(), self.settings);
         Box::pin(async move {
-            let (request, _watched) = take_over(request);
             let mut extensions = request.extensions().clone();
             if let Some(redirects_off) = settings.redirects_off {
                 extensions.insert(redirects_off);
@@ -189,7 +200,8 @@ impl<'a> Service<Request<reqwest::Body>> for Below<'a, '_> {
                 }
                 below.next.run(request, &mut extensions)
             };
-            let response = exchange(request, settings.redirects_off.is_some(), send).await;
+            let response =
+                exchange(request, below.url, settings.redirects_off.is_some(), send).await;
             hand_back(extensions, &mut below.callers_extensions.lock());
             Ok(response?.map(|body| body.map_err(error::read_in_body as _)))
         })

@@ -66,7 +66,7 @@ where
         let (request, redirects_off) = (request.map(body::from_any), self.redirects_off);
         Box::pin(async move {
             let (request, _watched) = take_over(request);
-            exchange(request, redirects_off, send).await
+            exchange(request, None, redirects_off, send).await
         })
     }
 }

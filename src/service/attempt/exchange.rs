@@ -47,7 +47,11 @@ pub(super) enum Answer<R> {
 impl Exchange {
     /// Counts the attempt and prepares its request, unless it must not be sent.
     #[inline]
-    pub(super) fn begin(call: &mut Call, head: &mut Parts) -> Result<Recycled<Self>, Error> {
+    pub(super) fn begin(
+        call: &mut Call,
+        head: &mut Parts,
+        watches: bool,
+    ) -> Result<Recycled<Self>, Error> {
         if call.deadline.is_some_and(|deadline| deadline <= call.now) {
             let error = Error::new(Fault::Expired);
             call.verdict = classifier(call).error(&error);
@@ -74,13 +78,15 @@ impl Exchange {
             head.headers.insert(&grpc::TIMEOUT, timeout);
         }
         let resumes = Resumption::of(&head.extensions).is_some();
-        if resumes {
-            call.watch = Watch::Everything;
-        }
+        let watch = match (watches, resumes) {
+            (false, _) => Watch::Nothing,
+            (true, true) => Watch::Everything,
+            (true, false) => call.watch,
+        };
         Ok(Recycled::vacant().fill(Self {
             before,
             span,
-            detector: RedirectDetector::attach(head, call.watch, call.now),
+            detector: RedirectDetector::attach(head, watch, call.now),
             timer: Timer::default(),
             sent: call.now,
             below: Reached::default(),

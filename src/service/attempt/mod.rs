@@ -30,11 +30,26 @@ use crate::error::{BoxError, Error, Fault};
 pub(crate) struct Attempt<S> {
     pub(crate) inner: S,
     offer: Option<Offer>,
+    /// Whether to watch the request for a redirect.
+    watches: bool,
 }
 
 impl<S> Attempt<S> {
     pub(crate) fn new(inner: S) -> Self {
-        Self { inner, offer: None }
+        Self {
+            inner,
+            offer: None,
+            watches: true,
+        }
+    }
+
+    /// For a service that watches the request itself, and reports a redirect in its result.
+    #[cfg(feature = "reqwest")]
+    pub(crate) fn unwatched(inner: S) -> Self {
+        Self {
+            watches: false,
+            ..Self::new(inner)
+        }
     }
 
     /// Leaves the attempt to `inner` if that is a layer which belongs below `position`.
@@ -43,7 +58,10 @@ impl<S> Attempt<S> {
         S: 'static,
     {
         let offer = position.map(Offer::to::<S>);
-        Self { inner, offer }
+        Self {
+            offer,
+            ..Self::new(inner)
+        }
     }
 }
 
@@ -61,12 +79,12 @@ impl<S: Inner<B>, B> Service<Outgoing<B>> for Attempt<S> {
         }
         match ready {
             Poll::Ready(Ok(())) if !call::with(awaits_final_check) => {
-                AttemptFuture::send(&mut self.inner, request)
+                AttemptFuture::send(self, request)
             }
             Poll::Ready(Err(error)) => {
                 AttemptFuture::Failed(Some(failed(Error::wrapping(Fault::NotReady, error.into()))))
             }
-            _ => AttemptFuture::Unsent(Some(Unsent::new(&mut self.inner, request))),
+            _ => AttemptFuture::Unsent(Some(Unsent::new(self, request))),
         }
     }
 }
@@ -84,9 +102,19 @@ pub(crate) enum AttemptFuture<S, B, F, R> {
 
 impl<S: Inner<B, Future = F, Body = R>, B, F, R> AttemptFuture<S, B, F, R> {
     #[inline(never)]
-    fn send(service: &mut S, request: Outgoing<B>) -> Self {
+    fn send(attempt: &mut Attempt<S>, request: Outgoing<B>) -> Self {
         let Outgoing { mut head, body } = request;
-        match call::with(|call| Ok((Exchange::begin(call, &mut head)?, call.send_body(body)))) {
+        let Attempt {
+            inner: service,
+            watches,
+            ..
+        } = attempt;
+        match call::with(|call| {
+            Ok((
+                Exchange::begin(call, &mut head, *watches)?,
+                call.send_body(body),
+            ))
+        }) {
             Ok((exchange, body)) => {
                 let future =
                     exchange.run(|| service.call(Request::from_parts(head.into_inner(), body)));
@@ -120,7 +148,7 @@ where
                     match ready!(unsent.as_mut().expect(DONE).poll_ready(cx)) {
                         Ok(()) => {
                             let mut unsent = unsent.take().expect(DONE);
-                            Self::send(&mut unsent.service, unsent.request)
+                            Self::send(&mut unsent.attempt, unsent.request)
                         }
                         Err(error) => Self::Failed(Some(failed(error))),
                     }

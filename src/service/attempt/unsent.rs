@@ -8,10 +8,10 @@ use tokio::time::{Instant, Sleep, sleep_until};
 use crate::call::{self, Call, FinalCheck, Outgoing, Reached};
 use crate::clock;
 use crate::error::{Error, Fault, Phase};
-use crate::service::{Inner, is_held};
+use crate::service::{Attempt, Inner, is_held};
 
 pub(crate) struct Unsent<S, B> {
-    pub(super) service: S,
+    pub(super) attempt: Attempt<S>,
     pub(super) request: Outgoing<B>,
     /// The limit on the wait for readiness.
     timer: Option<Pin<Box<Sleep>>>,
@@ -29,11 +29,11 @@ pub(super) fn awaits_final_check(call: &mut Call) -> bool {
 
 impl<S: Inner<B>, B> Unsent<S, B> {
     #[cold]
-    pub(super) fn new(service: &mut S, request: Outgoing<B>) -> Box<Self> {
+    pub(super) fn new(attempt: &mut Attempt<S>, request: Outgoing<B>) -> Box<Self> {
         // If the wait is abandoned, this instance goes with it, and so does its claim on a permit.
-        let fresh = service.clone();
+        let fresh = attempt.clone();
         Box::new(Self {
-            service: std::mem::replace(service, fresh),
+            attempt: std::mem::replace(attempt, fresh),
             request,
             timer: None,
         })
@@ -41,7 +41,7 @@ impl<S: Inner<B>, B> Unsent<S, B> {
 
     pub(super) fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         if is_held() {
-            (self.service, self.timer) = (self.service.clone(), None);
+            (self.attempt, self.timer) = (self.attempt.clone(), None);
             return Poll::Pending;
         }
         let polled = match call::with(awaits_final_check) {
@@ -56,7 +56,7 @@ impl<S: Inner<B>, B> Unsent<S, B> {
     }
 
     fn poll_service(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        if let Poll::Ready(ready) = self.service.poll_ready(cx) {
+        if let Poll::Ready(ready) = self.attempt.inner.poll_ready(cx) {
             return Poll::Ready(ready.map_err(|why| Error::wrapping(Fault::NotReady, why.into())));
         }
         let (now, deadline, limit) = call::with(|call| (call.now, call.deadline, call.limits));
