@@ -8,6 +8,7 @@
 mod attempt;
 mod boxed;
 mod gate;
+mod gated;
 mod inner;
 mod join;
 mod macros;
@@ -17,7 +18,8 @@ pub(crate) use attempt::{Attempt, AttemptFuture};
 #[cfg(feature = "reqwest")]
 pub(crate) use attempt::{RedirectDetector, WatchedParts};
 pub(crate) use boxed::Boxed;
-pub(crate) use gate::{Admission, Gate, GateFuture, Gated, is_held};
+pub(crate) use gate::{Admission, Gate};
+pub(crate) use gated::{GateFuture, Gated, is_held};
 pub use inner::CloneService;
 pub(crate) use inner::{Inner, Next, always_ready};
 pub(crate) use join::Position;

@@ -19,7 +19,7 @@ use self::exchange::{Answer, Exchange, failed};
 pub(crate) use self::redirect::RedirectDetector;
 pub(crate) use self::redirect::WatchedParts;
 use self::unsent::{Unsent, awaits_final_check};
-use super::gate::is_held;
+use super::gated::is_held;
 use super::inner::{Inner, always_ready};
 use super::join::{Offer, Position};
 use crate::body::ResponseBody;
