@@ -6,39 +6,42 @@ use std::num::NonZeroU64;
 use std::pin::pin;
 use std::time::Duration;
 
-/// Flows down to the layers below, and back up when they finish.
+/// State that a nested call copies from the call above it. `waited` and `failure_scope` are copied
+/// back when the nested call ends.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Context {
-    /// A retry layer is in charge of the call.
+    /// There is a retry layer above.
     pub(crate) retried: bool,
     /// An earlier attempt has failed.
     pub(crate) is_retry: bool,
     /// The call has another service or a fallback response to go to.
     pub(crate) has_alternative: bool,
-    /// The deadline is one that a layer sets for every call, and not this caller's own.
+    /// The deadline comes from a layer's settings, not from the request.
     pub(crate) deadline_is_policy: bool,
-    /// The address of the circuit whose probe this attempt is.
+    /// The memory address of the circuit that admitted this attempt as a probe, or 0.
     pub(crate) probing: usize,
     pub(crate) waited: Waited,
     /// What the breaker knows of the last attempt's failure.
     pub(crate) failure_scope: FailureScope,
     /// A layer above has declared this very request repeatable.
     pub(crate) repeatable_above: bool,
-    /// Stands for the credential that a token layer above has added, across renewals.
+    /// Identifies the credential that a token layer above has added. It stays the same when the
+    /// token is renewed.
     pub(crate) credential: Option<NonZeroU64>,
-    /// The token layer whose source is making this call.
+    /// The id of the token layer, if its token source is making this call.
     pub(crate) fetching_for: Option<NonZeroU64>,
 }
 
 impl Context {
-    /// The key of a limit's queue. A token source must not queue behind the calls that wait for it.
+    /// The key of a rate or concurrency limit's queue. A token source gets a separate queue, or it
+    /// would wait behind the calls that are waiting for its token.
     #[inline]
     pub(crate) fn queue_key(&self, key: u64) -> u64 {
         key ^ self.fetching_for.map_or(0, NonZeroU64::get)
     }
 }
 
-/// The time that the call has spent in each kind of queue, over all its attempts.
+/// The milliseconds that the call has spent in each kind of queue, over all its attempts.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Waited([u32; 3]);
 
@@ -60,6 +63,7 @@ impl Waited {
     }
 }
 
+/// How widely the circuit breaker has seen failures like the last attempt's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum FailureScope {
     #[default]
@@ -72,7 +76,8 @@ pub(crate) enum FailureScope {
     LongOutage,
 }
 
-/// What one poll of the inner future reached.
+/// Flags that tell a layer what its inner future is waiting for. The code below sets them in a
+/// thread-local during a poll, so they also cross other crates' layers.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Reached(u8);
 
@@ -89,9 +94,11 @@ impl Reached {
     pub(crate) const CLIENT: Self = Self(4);
     /// A call that inherited the deadline of the one that polled it.
     pub(crate) const DEADLINE: Self = Self(8);
-    /// A wait for a token. It is not the upstream's time, so the attempt's clocks start again after it.
+    /// A wait for an access token. The attempt's timeouts start again after it, since the upstream
+    /// did not cause it.
     pub(crate) const TOKEN: Self = Self(16);
-    /// A wait for the quota of a pool's members, which must hold no slot of a concurrency limit.
+    /// A wait for the quota of a pool's members, during which a concurrency limit above frees its
+    /// slot.
     pub(crate) const QUOTA: Self = Self(32);
 
     #[inline]
@@ -99,7 +106,7 @@ impl Reached {
         REACHED.replace(REACHED.get() | self.0);
     }
 
-    /// Announces this in each poll that leaves `wait` pending.
+    /// Announces these flags in each poll that leaves `wait` pending.
     pub(crate) async fn during<T>(self, wait: impl Future<Output = T>) -> T {
         let mut wait = pin!(wait);
         poll_fn(|cx| {
@@ -112,7 +119,7 @@ impl Reached {
         .await
     }
 
-    /// Starts listening to one poll. The result is for [`since`](Self::since).
+    /// Clears the flags before a poll, and returns the old ones for [`since`](Self::since).
     #[inline(always)]
     pub(crate) fn listen() -> Self {
         Self(REACHED.replace(0))
@@ -122,7 +129,7 @@ impl Reached {
     #[inline(always)]
     pub(crate) fn since(Self(earlier): Self) -> Self {
         let reached = REACHED.get();
-        // Only the nearest call above knows that the deadline was its own.
+        // `DEADLINE` is not passed further up: only the nearest call is known to share it.
         REACHED.replace(earlier | reached & !Self::DEADLINE.0);
         Self(reached)
     }

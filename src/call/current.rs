@@ -11,7 +11,8 @@ const NO_CALL: &str = "a layer runs only inside its call";
 recycle_boxes_of!(Call);
 
 thread_local! {
-    /// It is empty between polls, so it needs no destructor, and access is then a plain load.
+    /// Empty between polls, so it needs no destructor. A thread-local without one is faster to
+    /// access.
     static CURRENT: Cell<ManuallyDrop<Recycled<Call>>> = const { Cell::new(ManuallyDrop::new(Recycled::NONE)) };
 }
 
@@ -22,7 +23,8 @@ fn replace(call: Recycled<Call>) -> Recycled<Call> {
 
 /// Runs `action` on the current call, if there is one.
 ///
-/// The call is not current meanwhile, so a user's hook or classifier may use these layers itself.
+/// The call is taken out of the thread-local meanwhile, so a user's hook or classifier can make an
+/// unrelated call through these layers.
 #[inline(always)]
 pub(crate) fn try_with<T>(action: impl FnOnce(Option<&mut Call>) -> T) -> T {
     let mut call = Borrowed(ManuallyDrop::new(replace(Recycled::NONE)));
@@ -48,7 +50,7 @@ pub(crate) fn with<T>(action: impl FnOnce(&mut Call) -> T) -> T {
     )
 }
 
-/// A call, as the future that started it holds it between polls.
+/// Owns a call between polls.
 pub(crate) struct OwnedCall(Recycled<Call>);
 
 impl OwnedCall {
@@ -77,7 +79,7 @@ impl OwnedCall {
     }
 }
 
-/// Its owner holds the outer call meanwhile.
+/// Restores the outer call on drop. Until then the `OwnedCall` stores that outer call.
 struct Entered<'a>(&'a mut OwnedCall);
 
 impl Drop for Entered<'_> {

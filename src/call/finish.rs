@@ -18,7 +18,7 @@ impl Call {
             self.report(result);
         }
         (self.timer).finish(&self.verdict, self.stop, result.as_ref().err());
-        // A body that breaks later is a failed call too, so it carries what its error must report.
+        // If the body breaks later, its error must report the call's attempts and key.
         if let Ok(response) = result {
             (response.body_mut()).reporting(self.attempts.count, self.key.take());
             if response.status() == StatusCode::PARTIAL_CONTENT {
@@ -55,8 +55,8 @@ impl Call {
             Ok(response) => {
                 if self.ends_in_tonic {
                     report.write_to(response.headers_mut());
-                    // tonic would read a proxy's error page as messages, and say INTERNAL. Without
-                    // the page it takes the code from the HTTP status, as gRPC specifies.
+                    // tonic would parse a proxy's error page as gRPC messages and return INTERNAL.
+                    // With an empty body it maps the HTTP status to a code, as gRPC specifies.
                     if !response.status().is_success() && !grpc::is_grpc(response.headers()) {
                         *response.body_mut() = ResponseBody::default();
                     }

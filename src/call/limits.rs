@@ -1,4 +1,4 @@
-//! When an attempt runs out of time, as a plain function of the clock and the upload's progress.
+//! Computes when an attempt times out, from the time and the upload's progress.
 
 use std::time::Duration;
 
@@ -8,20 +8,22 @@ use crate::body::Progress;
 use crate::clock;
 use crate::error::{Fault, Phase};
 
-/// Default limits grow by a second for each this many bytes that the client holds unsent.
+/// The slowest upload allowed for, in bytes a second. Default limits are extended by the time that
+/// the client's unsent bytes take at this speed.
 const SLOWEST_UPLOAD: u64 = 64 * 1024;
-/// An attempt that a layer's deadline ends counts against the upstream if it had this long...
+/// When a layer's deadline ends an attempt, that counts as an upstream failure if the attempt ran
+/// for at least this long, or for half of the call's time.
 const FAIR_CHANCE: Duration = Duration::from_secs(1);
-/// ...or half of the call's time, unless that was under this.
+/// An attempt that ran for less than this never counts.
 const NO_CHANCE: Duration = Duration::from_millis(10);
-/// One caller's own deadline must not open the circuit for the rest, so it counts only if it gave
-/// the attempt as long as the default limit does.
+/// How long an attempt must have run to count as an upstream failure when the request's own
+/// deadline ends it. One caller's short deadline must not open the circuit for everyone.
 const PATIENT_CALLER: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Limit {
     Off,
-    /// Chosen by us, so it gives way to what the call looks like.
+    /// Not set by the user, so it is extended for a large upload and lifted for some requests.
     Default(Duration),
     /// Chosen by the user, and exact.
     Set(Duration),
@@ -74,7 +76,7 @@ impl Limits {
     }
 }
 
-/// One attempt's view of the limits.
+/// What is needed to time one attempt.
 pub(crate) struct AttemptClock {
     pub(crate) limits: Limits,
     pub(crate) call_started: Instant,
@@ -85,7 +87,8 @@ pub(crate) struct AttemptClock {
 }
 
 impl AttemptClock {
-    /// When to look again, or why the attempt is over. `upload` is `None` for a body in memory.
+    /// When to check again, or the timeout that has passed. `upload` is `None` for a body in
+    /// memory.
     #[inline]
     pub(crate) fn check(
         &self,
@@ -123,8 +126,8 @@ impl AttemptClock {
         if matches!(upload, None | Some(Progress::Ended { .. })) {
             return Ok(next);
         }
-        // The upload does not wake us when it changes phase, so look again by the time that the
-        // next phase's limit could pass.
+        // The upload does not wake this task when it changes phase, so check again by the earliest
+        // time at which the next phase's limit could pass.
         let shortest = [attempt, upload_stall]
             .into_iter()
             .filter_map(Limit::get)

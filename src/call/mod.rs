@@ -2,7 +2,8 @@
 //!
 //! The outermost layer makes a [`Call`] and sets it as the [current](with) one around each poll, as
 //! Tokio does with task-locals. Layers that are stacked directly on each other share it. Below
-//! somebody else's layer there is a new one, which inherits the deadline and the key.
+//! another crate's layer a new, nested `Call` starts, which inherits the deadline and the
+//! idempotency key.
 
 mod context;
 mod current;

@@ -11,9 +11,10 @@ use crate::grpc;
 use crate::report::Report;
 use crate::telemetry::Cause;
 
-/// How much of a rejected response is kept in case it turns out to be the last.
+/// How much of a failed response's body is buffered, since the caller gets it if no later attempt
+/// is sent.
 const KEPT_BYTES: usize = 256 * 1024;
-/// It is read until the next attempt is due, but for no less and no more than this.
+/// That body is read until the next attempt is due, within these bounds.
 const READ_TIME: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(1));
 
 pub(crate) type CallResult<R> = Result<Response<ResponseBody<R>>, Error>;
@@ -25,7 +26,7 @@ pub(crate) struct Outcome<R> {
 }
 
 impl<R> Outcome<R> {
-    /// Takes a result that has just come up.
+    /// Pairs the inner service's result with the call's current verdict.
     pub(crate) fn new(call: &Call, result: CallResult<R>) -> Self {
         Self {
             result,
@@ -33,7 +34,7 @@ impl<R> Outcome<R> {
         }
     }
 
-    /// Makes this the result that goes up.
+    /// Restores the call's verdict, and returns the result for the layer above.
     pub(crate) fn pass_up(self, call: &mut Call) -> CallResult<R> {
         call.verdict = self.verdict;
         self.result
@@ -46,9 +47,10 @@ impl<R> Outcome<R> {
             .is_err_and(|error| error.attempts() == 0)
     }
 
-    /// Copies a rejected response and frees its connection, then takes `upload` back from it.
+    /// Prepares for another attempt: buffers the start of the response body, frees its connection
+    /// and rewinds `upload`.
     ///
-    /// If the upload outgrew the replay cap meanwhile, the response stays whole and this is false.
+    /// Returns false, and leaves the response whole, if `upload` can no longer be replayed.
     pub(crate) async fn set_aside<B>(
         &mut self,
         next_due: Instant,
@@ -74,7 +76,7 @@ impl<R> Outcome<R> {
     }
 }
 
-/// The report of a separate layer inside the inner service, or the one that an error was made with.
+/// An error's report, or the one that a nested call added to a response.
 #[inline]
 pub(crate) fn report_of<R>(result: &CallResult<R>) -> Option<&Report> {
     match result {

@@ -11,8 +11,8 @@ thread_local! {
     static UNUSED: Pool<Vec<u8>> = const { Pool::new() };
 }
 
-/// Headers copied end to end. Cloning a `HeaderMap` allocates for the map and for most values,
-/// which every healthy call would pay for a retry that it never makes.
+/// Headers serialised into one reused buffer. Cloning a `HeaderMap` allocates for the map and for
+/// most values, and every call would pay for that although few are retried.
 pub(super) struct PackedHeaders(Vec<u8>);
 
 impl PackedHeaders {

@@ -1,4 +1,4 @@
-//! Values that one thread's calls use in turn, so that a healthy call need not allocate them.
+//! Per-thread free lists, so that a healthy call need not allocate.
 
 use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
@@ -52,7 +52,7 @@ macro_rules! recycle_boxes_of {
 
 pub(crate) use recycle_boxes_of;
 
-/// A box that is not freed, but left empty for the next value of its type.
+/// A box that returns to its thread's pool when it is dropped.
 pub(crate) struct Recycled<T: Recycle>(Option<Box<Option<T>>>);
 
 const FULL: &str = "the box is emptied only as it is given up";
@@ -140,7 +140,7 @@ impl<T: Recycle> Drop for Recycled<T> {
     }
 }
 
-/// Out of line, so that dropping what has no box is only a test.
+/// Out of line, so that dropping [`Recycled::NONE`] inlines to a null check.
 #[inline(never)]
 fn recycle<T: Recycle>(mut slot: Box<Option<T>>) {
     *slot = None;

@@ -33,8 +33,8 @@ impl<B> Outgoing<B> {
         Self { head, body }
     }
 
-    /// The request for a layer directly below that shares the call. It has an empty head: the real
-    /// one stays in its box, in the call, until that layer [takes over](Self::take_over).
+    /// Makes the request for a layer directly below that shares the call. Its head is empty: the
+    /// real one is stored in the `Call`, to avoid copying it, until [`take_over`](Self::take_over).
     #[inline(always)]
     pub(crate) fn hand_over(self) -> Request<B> {
         let Self { head, body } = self;
@@ -51,7 +51,7 @@ impl<B> Outgoing<B> {
         into_replay: impl FnOnce(A) -> Replay<B>,
     ) -> Self {
         let (empty, body) = request.into_parts();
-        // It owns nothing, and the compiler need not make what is never dropped.
+        // The empty head owns no memory, and forgetting it lets the compiler skip building it.
         std::mem::forget(empty);
         let body = into_replay(body);
         let head = current::with(|call| call.head.take()).expect("the layer above handed over");

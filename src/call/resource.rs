@@ -1,5 +1,6 @@
-//! Which resource a response is from. A validator tells apart only the versions of one resource:
-//! nginx gives the same `ETag` to any two files with the same size and modification time.
+//! Which resource a response is from. A download may resume only from the same one, and an `ETag`
+//! does not show that: nginx gives the same `ETag` to any two files with the same size and
+//! modification time.
 
 use http::{Extensions, Response};
 
@@ -15,13 +16,13 @@ pub(crate) enum Resource {
 }
 
 impl Resource {
-    /// `None` if there is no telling.
+    /// `None` if the resource is unknown.
     pub(crate) fn of(extensions: &Extensions) -> Option<Self> {
         let resource = extensions.get().copied().unwrap_or(Self::Asked);
         (resource != Self::Unknown).then_some(resource)
     }
 
-    /// Keeps the layers above from joining this response to any other.
+    /// Stops the layers above from resuming this response, or using it to resume another.
     #[cold]
     pub(crate) fn mark_unknown<B>(response: &mut Response<B>) {
         response.extensions_mut().insert(Self::Unknown);

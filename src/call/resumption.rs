@@ -13,6 +13,8 @@ use crate::error::ErrorKind;
 pub(crate) struct Resumption {
     /// The retries that the download has used since its last byte, this request included.
     pub(crate) retries: u32,
+    /// Until this time the server may be restarting, so failures are retried beyond the usual
+    /// count.
     pub(crate) restarted_by: Instant,
     pub(crate) member: Option<Arc<str>>,
 }
@@ -22,7 +24,7 @@ impl Resumption {
         extensions.get()
     }
 
-    /// The member of a pool that gave the first response. No other member's answer is joined to it.
+    /// The pool member that gave the first response, and so must give the rest.
     pub(crate) fn member(&self) -> Option<&str> {
         self.member.as_deref()
     }
@@ -31,12 +33,14 @@ impl Resumption {
         Instant::now() < self.restarted_by
     }
 
-    /// Whether this is a local failure that may pass while a restart is still awaited.
+    /// Whether to wait and try again after an open circuit or a failed token fetch, either of which
+    /// may clear by `restarted_by`.
     pub(crate) fn outwaits<R>(&self, outcome: &Outcome<R>, is_first_failure: bool) -> bool {
         let time_left = self.restarted_by - Instant::now();
         (outcome.result.as_ref()).is_err_and(|error| match error.kind() {
             ErrorKind::CircuitOpen => error.retry_after().is_some_and(|wait| wait < time_left),
-            // One fetch that hangs can use up all of that time.
+            // The first failure always gets another try, since one hung fetch can outlast
+            // `restarted_by`.
             ErrorKind::Token => is_first_failure || self.may_be_restarting(),
             _ => false,
         })

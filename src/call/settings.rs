@@ -16,7 +16,8 @@ pub(crate) struct Shared {
     pub(crate) naming: Naming,
     pub(crate) observer: Observer,
     pub(crate) repeat: RepeatRules,
-    /// What the fields above were added up from, in order, and the layer that brought each.
+    /// The settings that were merged into the fields above, in order, each with the slot of the
+    /// layer that it came from. Replacing a layer merges them again.
     parts: Vec<(Option<Slot>, Shared)>,
 }
 
@@ -79,8 +80,8 @@ impl Shared {
         self.parts.push((None, part));
     }
 
-    /// Takes over the settings of a layer that joins the preset, where one set serves all. Those
-    /// of the layer that it replaces go.
+    /// Merges in the settings of a layer that is added to the preset, where they apply to every
+    /// layer. Removes those of the layer that had `slot` before.
     pub(crate) fn take_from_layer(&mut self, slot: Slot, other: &mut Self) {
         let mut parts = std::mem::take(&mut self.parts);
         parts.retain(|(owner, _)| *owner != Some(slot));

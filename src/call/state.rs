@@ -27,7 +27,7 @@ use crate::{clock, grpc, route};
 pub(crate) struct Call {
     pub(crate) dependency: Dependency,
     pub(crate) request: RequestInfo,
-    /// Processing it twice does no harm, key or no key.
+    /// Processing the request twice does no harm, even without an idempotency key.
     pub(crate) repeatable: bool,
     pub(crate) priority: Priority,
     /// A hash of the request's credentials, once a layer has needed it.
@@ -35,15 +35,18 @@ pub(crate) struct Call {
     pub(crate) key: Option<Key>,
     /// The header in which the upstream honours the key.
     pub(crate) key_header: Option<HeaderName>,
-    /// The request is somebody else's, so its answer must not affect any other call.
+    /// The request is being proxied for another client, so its response must not affect other
+    /// calls.
     pub(crate) proxied: bool,
+    /// The caller is a generated tonic client, which can read the report only from headers.
     pub(super) ends_in_tonic: bool,
 
-    /// That of the layer which is running.
+    /// The observer of the layer that is running.
     pub(crate) observer: Observer,
-    /// Set by the layer that wants to hear of each attempt, to its own hook.
+    /// `Some` if attempts emit events and spans. The retry layer sets it to its own hook, if any.
     pub(crate) reports_attempts: Option<Option<Hook>>,
-    /// Started by the same layer, so that a call which spans several is counted once.
+    /// Records the call's metrics. Only the retry layer or the inbound adapter starts it, so a call
+    /// through several layers is counted once.
     pub(crate) timer: CallTimer,
     /// `None` for the default rules.
     pub(crate) classifier: Option<Arc<Classifier>>,
@@ -54,16 +57,16 @@ pub(crate) struct Call {
     pub(crate) now: Instant,
     pub(crate) deadline: Option<Instant>,
     pub(crate) limits: Limits,
-    /// Whether limits that the user set, and not only the defaults, give way to a stack below.
+    /// If a stack below has its own time limits, all of `limits` are lifted, not only the defaults.
     pub(crate) limits_are_borrowed: bool,
     /// The time limits that this call enforces, so that a call above need not.
     pub(crate) enforces: Reached,
-    /// Shared by an attempt and its hedge. If either is told when to come back while the other
-    /// waits in a queue, the other must not arrive sooner.
+    /// The end of any delay, such as `Retry-After`, that the server gave to an attempt or its
+    /// hedge. Both share it, so that the one which is still queued is not sent sooner.
     pub(crate) not_before: Option<Arc<Mutex<Option<Instant>>>>,
-    /// Made once another attempt may follow.
+    /// The pool members tried so far. `None` until a second attempt is possible.
     pub(crate) visits: Option<Arc<Visits>>,
-    /// For a pool below, from the layer that follows the server's quota.
+    /// The settings of the `QuotaGate` above, for a pool below to apply to its members.
     pub(crate) quota_settings: Option<Arc<dyn Any + Send + Sync>>,
 
     /// How much of a streamed body any layer may keep for another attempt.
@@ -82,14 +85,14 @@ pub(crate) struct Call {
     /// Attempts that a call above had made before it started this one.
     attempts_above: u32,
     pub(crate) attempts: Attempts,
-    /// The inner service has been called, whatever it then said about the request.
+    /// The inner service has been called, even if it then reported zero attempts.
     pub(crate) was_sent: bool,
     pub(crate) write_below: WriteBelow,
-    /// The meaning of the result that is on its way up.
+    /// The classification of the latest result.
     pub(crate) verdict: Verdict,
-    /// A pool has given that verdict by the rules of the call above it.
+    /// A pool below has already set `verdict` with this call's classifiers.
     pub(crate) is_judged: bool,
-    /// The timers and watchers of that result's body, while it passes from one layer to the next.
+    /// The state of the response body, while it passes from one layer to the next.
     pub(crate) body_state: Recycled<BodyState>,
     pub(crate) stop: Option<StopReason>,
 }
@@ -102,24 +105,24 @@ pub(crate) struct Attempts {
     pub(crate) processed_before_last: bool,
 }
 
-/// How much of a request is watched for a redirect. Each part costs an allocation.
+/// Which parts of a request the `RedirectDetector` watches. Each part costs an allocation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Watch {
     /// For a request that has no side effect.
     Nothing,
-    /// For a write of which only the report depends on the result.
+    /// For a write where a redirect would change only the report, not whether it is sent again.
     Path,
     /// For a write that is sent again only if it was not processed.
     Everything,
 }
 
-/// Whether a call that was started inside the current attempt has made a write.
+/// Whether a nested call in the current attempt has made a write that may have been processed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum WriteBelow {
     None,
-    /// It has just ended, so the attempt's result may be its own.
+    /// The write has just ended, so the attempt's result may be the result of that write.
     Latest,
-    /// The attempt went on after it, so the result is about something else.
+    /// The attempt continued after the write, so its result is from another request.
     Earlier,
 }
 
@@ -132,7 +135,8 @@ impl WriteBelow {
     }
 }
 
-/// Lets a layer take back its admission of an attempt that then waited in a queue further down.
+/// Lets the quota gate check an admitted attempt again just before it is sent, if it has since
+/// waited in another queue. The server may have asked for a pause meanwhile.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum FinalCheck {
     None,
@@ -202,7 +206,7 @@ impl Call {
         }
     }
 
-    /// Takes over what the current call knows, if this one is being started inside another.
+    /// If this call is nested in the current one, copies that one's context, deadline and key.
     #[inline]
     pub(crate) fn inherit(&mut self, head: &Parts) {
         current::try_with(|above| {
@@ -213,7 +217,8 @@ impl Call {
                 && above.request.method == head.method
                 && above.dependency.uri().path() == head.uri.path();
             self.credential = self.context.credential.map(Into::into);
-            // The calls that wait for a token may hold every slot, or be the circuit's probe.
+            // A token source gets its own circuit and limits, since the calls that wait for the
+            // token may hold every concurrency slot, or be the circuit's probe.
             if self.context.fetching_for.is_some() {
                 self.dependency.set_apart();
             }
@@ -223,7 +228,8 @@ impl Call {
             self.visits.clone_from(&above.visits);
             self.quota_settings.clone_from(&above.quota_settings);
             self.attempts_above = above.attempt_number() - 1;
-            // A layer in between may be making a call of its own, such as a token fetch.
+            // Only a request that still carries the key inherits it. A layer in between may be
+            // making an unrelated request, such as a token fetch.
             if let (Some(key), Some(header)) = (&above.key, &above.key_header)
                 && head.headers.get(header).is_some_and(|sent| key.is(sent))
             {
@@ -232,7 +238,7 @@ impl Call {
         });
     }
 
-    /// Tells the current call what was learned in this one, which was started inside it.
+    /// Copies what this nested call learned to the current call, which is the one above it.
     #[inline]
     pub(crate) fn hand_up(&self) {
         current::try_with(|above| {
@@ -263,7 +269,7 @@ impl Call {
         self.classifier.clone_from(&shared.classifier);
     }
 
-    /// A copy for an attempt that runs beside this call's own.
+    /// A copy for a hedge, which runs concurrently with this call's own attempt.
     pub(crate) fn fork(&self) -> Self {
         Self {
             dependency: self.dependency.clone(),
@@ -299,12 +305,12 @@ impl Call {
         (self.attempts_above).saturating_add(self.attempts.count.max(1))
     }
 
-    /// Gives up the body as the inner service takes it, and notes what its timer needs to know.
+    /// Unwraps the body for the inner service, and records its length or upload for the timeouts.
     #[inline(always)]
     pub(crate) fn send_body<B>(&mut self, body: Replay<B>) -> B {
         let len = body.len_in_memory();
         let (body, upload) = body.send();
-        // A layer that takes any body knows less about it than a layer above did.
+        // An opaque body has neither, so keep what a layer above recorded.
         if len.is_some() || upload.is_some() {
             (self.bytes_in_memory, self.upload) = (len.unwrap_or(0), upload);
         }
@@ -325,14 +331,14 @@ impl Call {
         )
     }
 
-    /// Keeps the attempt's hedge from arriving before the time that has just been named.
+    /// Applies the server's delay to the other attempt of a hedged pair, if that is still unsent.
     pub(crate) fn hold_rival(&self, delay: Option<Duration>) {
         let not_before = delay.map(|delay| clock::after(Instant::now(), delay));
         if let Some(shared) = &self.not_before {
             let mut shared = shared.lock();
             *shared = not_before.max(*shared);
         } else if let Some(visits) = &self.visits {
-            // In a pool the time holds for one member.
+            // In a pool the delay applies only to the member that asked for it.
             visits.hold(self.dependency.id(), not_before);
         }
     }

@@ -10,14 +10,14 @@ use tokio::time::Instant;
 #[derive(Default)]
 pub(crate) struct Visits {
     pub(crate) members: Mutex<Vec<Visit>>,
-    /// State that the pool must not forget while the call lasts.
+    /// The idempotency key's binding to a member, held so that it is not evicted during the call.
     pub(crate) held: Mutex<Option<Arc<dyn Any + Send + Sync>>>,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Visit {
     pub(crate) member: u64,
-    /// The time that the member named for coming back.
+    /// When the delay that the member asked for, as with `Retry-After`, ends.
     pub(crate) not_before: Option<Instant>,
 }
 
@@ -30,8 +30,8 @@ impl Visits {
         }
     }
 
-    /// Keeps the call from a member that it has tried until this time. A stack inside a member has
-    /// a dependency that is no member, and so changes nothing.
+    /// Keeps the call away from a member that it has tried until `not_before`. Ignores any other
+    /// id, such as the dependency of a stack inside a member.
     pub(crate) fn hold(&self, member: u64, not_before: Option<Instant>) {
         if let Some(visit) = (self.members.lock().iter_mut()).find(|it| it.member == member) {
             visit.not_before = visit.not_before.max(not_before);

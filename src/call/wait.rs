@@ -39,8 +39,8 @@ pub(crate) async fn wait_in<M: Limiter>(
     Ok(())
 }
 
-/// Counts a wait that a gate above cuts short, since the call will queue again. A wait that is
-/// dropped for any other reason may be outside its call, and has no sequel.
+/// Counts a wait that is dropped because the attempt is [held](is_held), since it will queue again.
+/// After any other drop the call is over, and the current call may be a different one.
 struct CountIfHeld {
     kind: WaitKind,
     since: Instant,
