@@ -7,8 +7,8 @@ use tower_service::Service;
 use super::inner::{Next, always_ready};
 use crate::call::Outgoing;
 
-/// Each layer above copies the future of the one below into its own. For a future that holds a copy
-/// of the request and of the service, those copies cost more than an allocation.
+/// Boxes the inner service's future. Each layer moves the future from below into its own, and for
+/// one as large as the retry layer's those moves cost more than an allocation.
 #[derive(Clone)]
 pub(crate) struct Boxed<S> {
     pub(crate) inner: S,

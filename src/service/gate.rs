@@ -1,4 +1,4 @@
-//! The policy of a layer that admits an attempt and hears how it ended.
+//! The trait of layers that admit an attempt and then see its result.
 
 use futures_util::future::BoxFuture;
 use http::request::Parts;
@@ -27,29 +27,32 @@ pub(crate) trait Gate {
     /// Waits for admission, or refuses the attempt. The wait may be dropped and begun again.
     fn admit(&self, claim: &mut Self::Claim) -> Admission<Self::Permit>;
 
-    /// Runs before each poll of an attempt that is queued further down, since a poll may send it.
-    /// A claim takes the permit back, and the attempt is [held](super::is_held) until it has another.
+    /// Runs before each poll of an attempt that is queued further down, since that poll may send
+    /// it. Returning a claim revokes the permit, and the attempt is [held](super::is_held) until it
+    /// is admitted again.
     fn recheck(&self, _call: &mut Call, _permit: &mut Self::Permit) -> Option<Self::Claim> {
         None
     }
 
-    /// Whether an attempt keeps what it has been given further down while it waits for this claim.
+    /// Whether the wait for this claim is so short that the attempt keeps its permits and queue
+    /// places further down.
     fn is_brief(&self, _claim: &Self::Claim) -> bool {
         false
     }
 
-    /// The attempt is waiting for a quota further down, which may take minutes. A claim takes the
-    /// permit back until the attempt is next polled.
+    /// Called while the attempt waits for a pool member's quota, which may take minutes. Returning
+    /// a claim releases the permit until the attempt is next polled.
     fn suspend(&self, _permit: &Self::Permit) -> Option<Self::Claim> {
         None
     }
 
-    /// The attempt is waiting in a queue further down.
+    /// Called while the attempt waits in a queue further down.
     fn queued(&self, _permit: &Self::Permit) {}
 
-    /// The attempt left the last queue at this time.
+    /// Called when the attempt is sent, with the time at which it left the last queue.
     fn sent(&self, _call: &Call, _permit: &mut Self::Permit, _at: Instant) {}
 
+    /// Called with the attempt's result. Its verdict is in the call.
     fn settle<R>(&self, _call: &mut Call, _permit: Self::Permit, _result: &mut CallResult<R>)
     where
         R: http_body::Body<Error: Into<BoxError>> + 'static,

@@ -19,13 +19,14 @@ thread_local! {
     static HELD: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Whether this poll only says that a gate above has taken its permit back. The attempt must then
-/// leave any queue, give up what others need, and return `Pending`.
+/// Whether a gate above has revoked the attempt's permit, and is polling only to say so. The
+/// attempt must then leave any queue, release its other permits and return `Pending`.
 #[inline]
 pub(crate) fn is_held() -> bool {
     HELD.get()
 }
 
+/// Polls `attempt` once with [`is_held`] set.
 fn hold<F: Future>(attempt: Option<Pin<&mut F>>, cx: &mut Context<'_>) {
     let was_held = HELD.replace(true);
     _ = attempt.map(|attempt| attempt.poll(cx));
@@ -105,7 +106,7 @@ enum Progress {
     Unpolled,
     Queued,
     Sent,
-    /// It was refused for its token, and waits for another.
+    /// The server refused its access token, and it waits for a new one.
     Resending,
 }
 
@@ -153,7 +154,7 @@ where
     S: Next<B, Future = F>,
     F: Future,
 {
-    /// Is ready once an attempt that has not been sent may be polled.
+    /// Ready once the gate has admitted, or admitted again, an attempt that is still unsent.
     #[cold]
     fn poll_admitted(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         let mut this = self.project();
@@ -177,7 +178,7 @@ where
             Reached::QUEUE.announce();
             return Poll::Pending;
         };
-        // A call below may have counted an attempt that never left its queue.
+        // On a refusal, undo the count of an attempt that was only queued in a nested call.
         let permit =
             admission.inspect_err(|_| call::with(|call| call.attempts = *this.attempts))?;
         if let Some(waiting) = this.waiting.take() {

@@ -1,8 +1,9 @@
 //! Lets a layer find out that the service directly below it is another of this crate's.
 //!
-//! Nothing can change the request or the response between such layers, so they share one call: one
-//! reading of the clock, one timer and one verdict. Stable Rust cannot tell this from the types, so
-//! the upper layer makes an offer while it polls the lower for readiness.
+//! Nothing can change the request or the response between such layers, so they share one `Call`,
+//! with one reading of the clock, one timer and one verdict. Stable Rust has no specialisation to
+//! detect this from the types. So the upper layer puts an [`Offer`] in a thread-local while it
+//! calls `poll_ready`, and the lower layer accepts it there.
 
 use std::any::TypeId;
 use std::cell::Cell;
@@ -40,7 +41,8 @@ impl Offer {
         }
     }
 
-    /// Whether the service whose readiness `poll_ready` polls has accepted.
+    /// Runs `poll_ready` with the offer set. Returns its result, and whether the offer was
+    /// accepted.
     #[inline(always)]
     pub(super) fn make<T>(offer: Option<Self>, poll_ready: impl FnOnce() -> T) -> (T, bool) {
         OFFER.replace(offer);

@@ -46,7 +46,8 @@ macro_rules! middleware {
         #[derive(Clone)]
         pub struct $service<S>($crate::service::Scope<$composed>);
 
-        // The bounds are here too, since the compiler does not explain why `oneshot` cannot be called.
+        // Repeating the bounds here gives a clear error at `layer()`, not an obscure one at
+        // `oneshot`.
         impl<S: $crate::CloneService + Send + 'static> tower_layer::Layer<S> for $layer {
             type Service = $service<S>;
 

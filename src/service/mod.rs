@@ -2,8 +2,8 @@
 //!
 //! A public service is a [`Scope`] around the layer's own service around an [`Attempt`]. The scope
 //! starts and finishes the [call](crate::call), and the attempt times and classifies the inner
-//! service. Where two layers are stacked directly, the attempt of the upper and the scope of the
-//! lower [step aside](join), and what is left is the same chain of services as in the preset.
+//! service. Where two layers are stacked directly, they [share a call](join): the upper one's
+//! attempt and the lower one's scope only pass the request on.
 
 mod attempt;
 mod boxed;

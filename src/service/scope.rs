@@ -24,9 +24,9 @@ pub(crate) struct Scope<S> {
     /// `None` if nothing was set, which spares each clone a reference count.
     shared: Option<Arc<Shared>>,
     service: ServiceId,
-    /// `None` if the layer has rules of its own, and so needs a call of its own.
+    /// `None` if the layer cannot share a call, as when it has its own classifiers.
     position: Option<Position>,
-    /// The next request belongs to the current call.
+    /// `poll_ready` accepted an offer, so the next request shares the current call.
     joined: bool,
 }
 
@@ -42,7 +42,7 @@ impl<S> Scope<S> {
         }
     }
 
-    /// Answers the offer of a layer above to the public service `Public`, if there is one.
+    /// Accepts any offer that a layer above is making to the public service `Public`.
     #[inline(always)]
     pub(crate) fn poll_ready<Public: 'static>(&mut self) {
         self.joined = self.position.is_some_and(Offer::accept::<Public>);
@@ -73,7 +73,7 @@ impl<S> Scope<S> {
         wrap(ScopeFuture::Joined(future, observer))
     }
 
-    /// Only the outermost layer has to wait for the first poll, and only its future is boxed.
+    /// Boxes a future that starts a new call when it is first polled.
     #[inline(never)]
     fn start<B>(&self, request: Outgoing<B>) -> BoxFuture<'static, CallResult<S::Body>>
     where
@@ -95,11 +95,12 @@ fn own_observer(shared: Option<&Shared>) -> Box<Observer> {
     Box::new(shared.map(|own| own.observer.clone()).unwrap_or_default())
 }
 
-/// A hook hears the events of its own layer only, even in a shared call.
+/// Swaps this layer's observer into or out of a shared call, so that a hook gets only its own
+/// layer's events.
 #[inline(always)]
 fn swap_observer(observer: &mut Option<Box<Observer>>) {
     if let Some(observer) = observer {
-        // Unlike `with` this cannot panic, which spares the callers a copy of their future.
+        // `with` can panic, and the unwind path would make callers copy their future.
         call::try_with(|call| call.map(|call| std::mem::swap(&mut call.observer, observer)));
     }
 }

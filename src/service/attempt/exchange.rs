@@ -23,7 +23,7 @@ use crate::report::{Report, StopReason};
 use crate::telemetry::{self, EventKind};
 use crate::{grpc, provider};
 
-/// How long after the deadline a call looks again at one below it that should have ended by then.
+/// How long past the deadline a nested call is given to report the timeout itself.
 const RECHECK: Duration = Duration::from_millis(10);
 
 pub(crate) struct Exchange {
@@ -34,6 +34,7 @@ pub(crate) struct Exchange {
     sent: Instant,
     /// What the last poll found below.
     below: Reached,
+    /// The request asks for the rest of a broken download.
     resumes: bool,
 }
 
@@ -63,7 +64,8 @@ impl Exchange {
             let why = "the server asked for a pause meanwhile";
             return Err(Error::new(Fault::RateLimited(why)));
         }
-        // Counted first, so that an attempt that is dropped half way is on the record.
+        // Counted before it is sent, so that an attempt that is cancelled still shows in the
+        // report.
         let before = call.attempts;
         (call.attempts.count, call.attempts.processed) = (before.count.saturating_add(1), true);
         (call.was_sent, call.write_below) = (true, WriteBelow::None);
@@ -142,7 +144,8 @@ impl Exchange {
         if !reached.has(Reached::QUEUE) {
             Reached::CLIENT.announce();
         }
-        // The stack below may have been making a call of its own before this one.
+        // A stack below has stopped timing the attempt, perhaps because its request was another
+        // one, such as a token fetch. This call's limits start from now.
         if self.below.has(Reached::LIMITS) && !reached.has(Reached::LIMITS) {
             self.sent = Instant::now();
         }
@@ -192,8 +195,8 @@ impl Exchange {
                 Some(Poll::Ready(time)) => time,
             };
             let mut clock = self.clock(call);
-            // A call below that has the same deadline knows more, such as its attempts and its
-            // key, so it is the one to report it.
+            // A nested call with the same deadline should report the timeout, since only it knows
+            // its attempts and its key.
             if self.below.has(Reached::DEADLINE) {
                 clock.deadline = call.deadline.map(|deadline| deadline.max(now) + RECHECK);
             }
@@ -221,17 +224,19 @@ impl Exchange {
             Recycled::NONE
         };
         let mut response = response.map(|body| ResponseBody::new(body, state));
-        // A success says that the request was processed in any case.
+        // Only an error status or a gRPC response can be read as "not processed", so only those
+        // need to note an earlier request.
         let may_be_refusal = grpc || response.status().as_u16() >= 400;
         let follows_write = call.write_below == WriteBelow::Earlier;
         if may_be_refusal && (follows_write || self.detector.doubts(&response)) {
             Report::note_earlier_request(&mut response);
         }
-        // A layer that keeps a copy may have followed a redirect for the first, unwatched request.
+        // A layer that copies requests may follow redirects. The download's first request was not
+        // watched, so it may have ended at another resource.
         if self.resumes && (self.detector.doubts(&response) || self.detector.was_copied()) {
             Resource::mark_unknown(&mut response);
         }
-        // Reading the body a second time would wait for it a second time.
+        // Reuse a pool's verdict: classifying again would wait for the start of the body again.
         let has_member =
             || (response.extensions().get::<Report>()).is_some_and(|it| it.member.is_some());
         if !(std::mem::take(&mut call.is_judged) && has_member()) {
@@ -273,12 +278,12 @@ impl Exchange {
         })
     }
 
-    /// Corrects the reading of an error with what is known about the attempt, and classifies it.
+    /// Corrects the error's fault with what is known about the attempt, and classifies it.
     #[cold]
     fn failed(&mut self, call: &mut Call, error: Error) -> Error {
         self.timer = Timer::default();
         let upload = call.upload.take();
-        // A call further down has had a closer look at the request.
+        // A nested call has already checked a GOAWAY with its own detector.
         let is_ours = !self.below.has(Reached::DEADLINE);
         let mut error = match error.fault() {
             _ if matches!(
@@ -298,7 +303,8 @@ impl Exchange {
                 error.report_mut().processed = true;
                 error
             }
-            // The client below has its own timer for `grpc-timeout`, and the server resets the stream.
+            // At the deadline, the client's own `grpc-timeout` timer or the server's stream reset
+            // can come before our timer.
             Fault::Interrupted
             | Fault::TimedOut {
                 phase: Phase::Attempt,
@@ -308,10 +314,12 @@ impl Exchange {
             }
             _ => error,
         };
-        // A stream is refused after it is written, and a tonic channel connects on another task.
+        // These can look written and still be unprocessed: `REFUSED_STREAM` comes after the write,
+        // and a tonic `Channel` moves the request to another task before it connects.
         let may_be_written = call.request.grpc || error.fault() == Fault::Declined;
         let unsent = !error.may_have_been_processed();
-        // The claim that nothing was sent may be about a later request.
+        // An error that says "not sent" may be about a later request, such as a redirect's second
+        // hop.
         if self.detector.saw_another_request()
             || call.write_below == WriteBelow::Earlier
             || (unsent && self.detector.was_written() && !may_be_written)
@@ -335,7 +343,7 @@ fn classifier(call: &Call) -> &Classifier {
     call.classifier.as_deref().unwrap_or(Classifier::DEFAULT)
 }
 
-/// Records what really happened, which a separate layer inside the service knows better than we do.
+/// Updates the call's attempts and verdict, using the report of a nested call if there is one.
 #[inline(always)]
 fn settle<R>(
     call: &mut Call,
@@ -346,7 +354,8 @@ fn settle<R>(
     let (mut count, mut earlier) = (1, false);
     if let Some(report) = report_of(result) {
         (count, earlier) = (report.attempts, report.processed_earlier);
-        // A fallback's response did not come from the server, so its status says nothing of it.
+        // A fallback's response did not come from the server, so its status does not show whether
+        // the request was processed.
         let processed = match report.stop {
             StopReason::FellBack => Some(report.processed),
             _ => earlier.then_some(true),

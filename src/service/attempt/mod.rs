@@ -52,7 +52,8 @@ impl<S> Attempt<S> {
         }
     }
 
-    /// Leaves the attempt to `inner` if that is a layer which belongs below `position`.
+    /// If `inner` is a layer of this crate that belongs below `position`, it shares the call and
+    /// makes the attempt instead.
     pub(crate) fn joining(inner: S, position: Option<Position>) -> Self
     where
         S: 'static,

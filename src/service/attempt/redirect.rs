@@ -1,8 +1,9 @@
-//! Tells whether a result is about the request that was handed to the inner service.
+//! Detects that a result belongs to a later request than the one given to the inner service.
 //!
 //! A client or layer below may follow a redirect, or make a call of its own after the write, and
-//! return only how that second request ended. Nothing in the result says so. What can be seen is
-//! when the parts of the first request are dropped, so they are given owners that report it:
+//! return only the second result. If that is a 429 or a failure to connect, a POST that was
+//! processed would look safe to retry. The result does not show this, but the timing of drops does,
+//! so these parts of the request are wrapped to record when they are dropped:
 //!
 //! | Part | Is dropped when |
 //! |---|---|
@@ -28,12 +29,13 @@ use tokio::time::Instant;
 use super::wakes::{Flags, WakeProbe};
 use crate::call::{Pool, Watch};
 
-/// A first poll that ends this long after the request was made may have outlasted a round trip.
+/// If the first poll ends this long after the request was made, a response may have arrived during
+/// it.
 const HELD_UP: Duration = Duration::from_millis(1);
 
 /// The path or the header was dropped by code that this attempt was running.
 const PART_DROPPED: u8 = 1;
-/// The marker was dropped that way, or there is none.
+/// The marker was dropped by code that this attempt was running, or there is none.
 const MARKER_GONE: u8 = 2;
 /// Something was dropped by another task, which is how a connection writes a request.
 const WRITTEN: u8 = 4;
@@ -47,7 +49,8 @@ const HEADER_DROPPED: u8 = 64;
 thread_local! {
     /// The address of the flags of the attempt that this thread is running.
     static RUNNING: Cell<usize> = const { Cell::new(0) };
-    /// The address of the flags of the parts that it dropped last, and how many were in order.
+    /// The address of the flags of the part that this thread dropped last, and that part's place in
+    /// the drop order.
     static LAST_DROPPED: Cell<(usize, u8)> = const { Cell::new((0, 0)) };
     static UNUSED: Pool<Arc<Flags>> = const { Pool::new() };
     static UNUSED_WITH_PROBE: Pool<(Arc<Flags>, Arc<WakeProbe>)> = const { Pool::new() };
@@ -57,12 +60,14 @@ thread_local! {
 pub(crate) struct RedirectDetector {
     flags: Option<Arc<Flags>>,
     probe: Option<Arc<WakeProbe>>,
-    /// The flags as of the last wait. Finishing drops whatever is left, which says nothing.
+    /// The flags before the latest poll. The final poll drops every remaining part, so later flags
+    /// mean nothing.
     seen: u8,
     attached: Instant,
     has_waited: bool,
     ended_early: bool,
-    /// Every part was dropped before the first wait, as by a client with its own request type.
+    /// Every part was dropped before the first `Pending`, as by a client that converts the request
+    /// to its own type. A redirect then cannot be seen.
     lost_sight: bool,
 }
 
@@ -110,7 +115,7 @@ impl RedirectDetector {
         let may_be_answered = (self.probe.as_ref()).is_some_and(|it| it.was_woken_by_a_task());
         self.seen = flags.bits.load(Ordering::Acquire);
         if !self.has_waited && self.seen & PART_DROPPED != 0 {
-            // What the service's `call` dropped says nothing about this poll.
+            // Forget what was dropped in the service's `call`, before the first poll.
             self.seen = flags.bits.fetch_and(!PART_DROPPED, Ordering::AcqRel);
         }
         let polled = self.run(|| match &self.probe {
@@ -123,18 +128,18 @@ impl RedirectDetector {
             if now & (PART_DROPPED | HEADER_DROPPED) != 0 {
                 now = (flags.bits).fetch_and(!(PART_DROPPED | HEADER_DROPPED), Ordering::AcqRel);
             }
-            // A part that goes before the request can have been answered was only being replaced.
+            // A part that is dropped before the request was sent was only replaced by a layer.
             let was_sent = self.seen & WRITTEN != 0 || now & MARKER_GONE != 0;
             self.ended_early |= self.has_waited && was_sent && now & PART_DROPPED != 0;
-            // A thread that is held up can find the answer in its very first poll.
+            // If the thread was descheduled, the response can arrive during the first poll.
             self.ended_early |= !self.has_waited
                 && now & PART_DROPPED != 0
                 && (self.seen & MARKER_GONE != 0 || now & WRITTEN != 0)
                 && self.attached.elapsed() >= HELD_UP;
-            // A layer may keep the rest of the request by accident, so the header counts by itself
-            // if an answer may have come.
+            // A layer's clone of the URI can keep the path alive, so the header's drop is enough if
+            // a response may have arrived.
             self.ended_early |= may_be_answered && now & HEADER_DROPPED != 0;
-            // A layer made a request of its own from this one.
+            // A layer built a new request and dropped this one, so the client did not discard it.
             if now & (MARKER_GONE | DROPPED_WHOLE) == MARKER_GONE | DROPPED_WHOLE {
                 flags.bits.fetch_and(!DROPPED_WHOLE, Ordering::AcqRel);
             }
@@ -144,7 +149,7 @@ impl RedirectDetector {
         polled
     }
 
-    /// Whether the request was over while the service went on with something else.
+    /// Whether the request was finished while the inner future was still pending.
     #[cfg(feature = "reqwest")]
     pub(crate) fn ended_early(&self) -> bool {
         self.ended_early
@@ -164,13 +169,15 @@ impl RedirectDetector {
             || (self.lost_sight && response.extensions().get::<HttpInfo>().is_some())
     }
 
-    /// Whether a connection took the request, so that a failure to connect is another request's.
+    /// Whether a connection took the request. A later failure to connect then belongs to another
+    /// request.
     pub(crate) fn was_written(&self) -> bool {
         self.seen & WRITTEN != 0
     }
 
-    /// Whether the request was thrown away in one piece. HTTP/2 takes one apart before it sends
-    /// anything: it drops the extensions first, and keeps the headers until they are written.
+    /// Whether the request was dropped in one piece, which proves that it was not sent. HTTP/2
+    /// takes a request apart first: it drops the extensions, and keeps the headers until they are
+    /// written.
     pub(crate) fn was_dropped_whole(&self) -> bool {
         (self.flags.as_ref())
             .is_some_and(|flags| flags.bits.load(Ordering::Acquire) & DROPPED_WHOLE != 0)
@@ -193,7 +200,7 @@ impl Drop for RedirectDetector {
         let Some(flags) = self.flags.take_if(|flags| Arc::strong_count(flags) == 1) else {
             return;
         };
-        // What the last part noted, on whichever thread, comes before the flags are used again.
+        // Orders the last part's write to the flags, on any thread, before their reuse.
         fence(Ordering::Acquire);
         let Some(mut probe) = self.probe.take() else {
             return Pool::put(&UNUSED, flags);
@@ -206,8 +213,8 @@ impl Drop for RedirectDetector {
     }
 }
 
-/// The watched parts of a request, kept alive by one of our layers further down, which watches
-/// and reports on its own attempts.
+/// Keeps alive the parts that a call above is watching. The nested call that holds this watches its
+/// own attempts, and reports a redirect in its result.
 pub(crate) struct WatchedParts {
     _marker: Marker,
     _header: Option<HeaderValue>,
@@ -300,7 +307,7 @@ impl Drop for Restore {
     #[inline]
     fn drop(&mut self) {
         RUNNING.replace(self.0);
-        // What a layer replaced here has nothing to do with what another task drops next.
+        // A part that a layer replaced here must not count towards `DROPPED_WHOLE` for later drops.
         LAST_DROPPED.take();
     }
 }
@@ -324,7 +331,7 @@ impl Drop for Part {
     }
 }
 
-/// Unlike the bytes, an extension can tell its clones from itself.
+/// The marker extension. Unlike `Bytes`, it sees each clone, and knows whether it is one.
 struct Marker {
     flags: Arc<Flags>,
     is_copy: bool,

@@ -1,9 +1,8 @@
-//! Timers that outlive their calls.
+//! Timers that are reused across calls.
 //!
-//! Putting a timer into Tokio's wheel and taking it out again locks the wheel twice and can wake
-//! the driver, and nearly every call ends long before its timer. So a finished call leaves its
-//! timer running, and the next one adopts it: it fires too early for that call, which is harmless,
-//! since the call then sets it for its own time.
+//! Registering and cancelling a Tokio timer locks the timer wheel twice and can wake the driver,
+//! and nearly every call ends long before its timer. So a finished call leaves its timer running
+//! for the next call. If it fires too early for that call, the call resets it.
 
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
@@ -24,7 +23,7 @@ thread_local! {
 pub(super) struct Timer(Option<Running>);
 
 impl Timer {
-    /// Makes sure that it fires no later than `time`, and later than `now`.
+    /// Makes sure that the timer fires after `now` and no later than `time`.
     #[inline]
     pub(super) fn arm(&mut self, now: Instant, time: Instant) {
         let (_, sleep) = self.0.get_or_insert_with(|| {
@@ -38,13 +37,14 @@ impl Timer {
         }
     }
 
-    /// The time that it was set for, once that has come. `None` if it is not armed.
+    /// Ready with the timer's deadline once it has fired. `None` if it is not armed.
     ///
-    /// The clock may be further on, but Tokio may not yet have fired the timers in between.
+    /// The clock may be later than that. Using it could time out an inner future whose own, earlier
+    /// timer Tokio has yet to fire.
     #[inline]
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Option<Poll<Instant>> {
         let (_, sleep) = self.0.as_mut()?;
-        // A busy inner future must not starve the timer of Tokio's task budget.
+        // The timer must fire even if the inner future has used up Tokio's cooperative budget.
         let fired = pin!(unconstrained(sleep.as_mut())).poll(cx);
         Some(fired.map(|()| sleep.deadline()))
     }

@@ -17,6 +17,7 @@ pub(crate) struct Unsent<S, B> {
     timer: Option<Pin<Box<Sleep>>>,
 }
 
+/// Whether the attempt must wait for a [`FinalCheck`]. If so, marks the check as due.
 #[inline]
 pub(super) fn awaits_final_check(call: &mut Call) -> bool {
     let is_due = call.queued && call.final_check != FinalCheck::None;
@@ -30,7 +31,8 @@ pub(super) fn awaits_final_check(call: &mut Call) -> bool {
 impl<S: Inner<B>, B> Unsent<S, B> {
     #[cold]
     pub(super) fn new(attempt: &mut Attempt<S>, request: Outgoing<B>) -> Box<Self> {
-        // If the wait is abandoned, this instance goes with it, and so does its claim on a permit.
+        // Take the instance that was polled, so that cancelling the call releases whatever its
+        // `poll_ready` reserved.
         let fresh = attempt.clone();
         Box::new(Self {
             attempt: std::mem::replace(attempt, fresh),

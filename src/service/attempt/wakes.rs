@@ -1,9 +1,10 @@
 //! Tells whether a GOAWAY is about the request's own stream.
 //!
-//! A GOAWAY that fails a stream says that the server did not process it. But hyper also reports one
-//! that arrives just after it has queued a request's headers, which may then reach the server. The
-//! two errors are equal. The second is sent by the task that took the request, and the first by a
-//! task that hyper starts for the stream, so they differ in which task wakes the caller.
+//! A GOAWAY that fails a stream proves that the server did not process it. But hyper also reports a
+//! GOAWAY that arrives just after it has queued a request's headers, which may still reach the
+//! server. The two errors look the same, and differ only in which task wakes the caller: hyper's
+//! task for the stream in the first case, and the connection task that took the request in the
+//! second.
 
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use std::sync::{Arc, Weak};
@@ -20,16 +21,16 @@ const BY_OTHER: u8 = 2;
 #[derive(Default)]
 pub(super) struct Flags {
     pub(super) bits: AtomicU8,
-    /// The task that dropped the request's extensions, if that was another of Tokio's.
+    /// The Tokio task that took the request, known by its dropping the extensions.
     pub(super) taken_by: Mutex<Option<task::Id>>,
 }
 
-/// A waker that notes who uses it once the request has been taken.
+/// A waker that records whether the task that took the request woke it, or another one.
 #[derive(Default)]
 pub(super) struct WakeProbe {
     flags: Weak<Flags>,
     woken: AtomicU8,
-    /// The latest wake came from a task, as an answer does, and not from a timer.
+    /// The latest wake came from a task, as it does for a response, and not from a timer.
     by_task: AtomicBool,
     caller: AtomicWaker,
 }
@@ -45,7 +46,7 @@ impl WakeProbe {
         (flags, probe)
     }
 
-    /// Readies it for another attempt with the same flags.
+    /// Clears the probe for another attempt with the same flags.
     pub(super) fn reset(&mut self) {
         *self = Self {
             flags: std::mem::take(&mut self.flags),
