@@ -17,7 +17,8 @@ pub(super) struct Buffered {
     pub(super) check: Option<Check>,
 }
 
-/// Streams may never end, and the caller wants their first part at once.
+/// Whether to buffer the body. Event streams and gRPC may never end, and the caller wants their
+/// first part at once.
 fn has_finite_body(response: &ResponseView<'_>) -> bool {
     let bodiless = response.method() == Method::HEAD
         || matches!(

@@ -74,13 +74,13 @@ pub(crate) struct RetryFuture<P, S, B, F, R> {
 struct Retries<P, S, B, R> {
     policy: P,
     service: S,
-    /// `None` if the request cannot be sent again, and while the backoff has it.
+    /// `None` if the request cannot be sent again, or while the backoff future owns the copy.
     copy: Option<RequestCopy<B>>,
     budget: CallBudget,
     failed: Option<Box<Failed<B, R>>>,
 }
 
-/// What a call has only once an attempt has failed.
+/// State that is allocated only once an attempt has failed.
 struct Failed<B, R> {
     plan: Plan,
     /// The caller gets this if the next attempt is never sent.
@@ -88,7 +88,8 @@ struct Failed<B, R> {
     backoff: Option<Backoff<B, R>>,
 }
 
-/// Gives back the last outcome, and the copy of the request if that can still be sent.
+/// The wait before a retry. It returns the last outcome, and the copy of the request if that can
+/// still be sent.
 type Backoff<B, R> = BoxFuture<'static, (Outcome<R>, Option<RequestCopy<B>>)>;
 
 impl<P, S, B, F, R> Future for RetryFuture<P, S, B, F, R>

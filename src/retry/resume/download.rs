@@ -34,7 +34,7 @@ pub(super) struct Download<B> {
     source: Source,
     remainder: Remainder,
     attempts: u32,
-    /// The last byte came after the last request.
+    /// Bytes have arrived since the last request.
     progressed: bool,
     /// The latest request since the last byte, and the wait before it.
     stalled: Option<(Resumption, Duration)>,
@@ -67,10 +67,11 @@ impl<B: Send + 'static> Download<B> {
         }
     }
 
-    /// What follows the bytes that the first response gave. It does nothing unless it is polled.
+    /// The body that continues after the `bytes_read` of the first response. It sends nothing until
+    /// it is polled.
     pub(super) fn rest(mut self, bytes_read: u64, broken: Error) -> Body {
         self.advance(bytes_read);
-        // With a size of zero, a proxy would not poll for the error.
+        // Never hint a size of zero: a proxy would stop polling, and miss the error.
         let bytes_left = Some(self.remainder.len()).filter(|left| *left > 0);
         let start = (Box::new(self), Err(broken));
         let frames = stream::try_unfold(start, |(mut this, part)| async move {
@@ -155,9 +156,10 @@ impl<B: Send + 'static> Download<B> {
                     }
                 }
             }
-            // In these cases the call has told the observer that it gave up.
+            // In the arms below, the resumption's own call has already emitted `GaveUp`.
             Err(mut error) if error.kind() == ErrorKind::Token => {
-                // The error of the break would point away from what the user has to mend.
+                // Return the token error, not the broken body's, since that is what the user must
+                // fix.
                 *error.report_mut() = broken.report_ref().clone();
                 Err(self.stopped(error, report.stop))
             }
@@ -184,7 +186,7 @@ impl<B: Send + 'static> Download<B> {
         if (self.deadline).is_some_and(|deadline| clock::after(now, delay) >= deadline) {
             return Err(StopReason::Deadline);
         }
-        // A request that follows progress repeats no work, so it is free, as a first attempt is.
+        // A request after progress repeats no work, so it takes nothing from the retry budget.
         let budget = self.policy.accounts.of(self.dependency.id(), now);
         if !(std::mem::take(&mut self.progressed) || budget.withdraw(1.0, now)) {
             return Err(StopReason::BudgetExhausted);
@@ -227,7 +229,7 @@ impl<B: Send + 'static> Download<B> {
 
 /// Whether the connection broke or went silent, and no stack below has tried to resume already.
 fn is_interruption(error: &Error) -> bool {
-    // reqwest's timers are the caller's own, and end a download as a deadline does.
+    // A reqwest timeout was set by the caller, so it ends the download as a deadline does.
     #[cfg(feature = "reqwest")]
     if (error.source().and_then(|cause| cause.downcast_ref()))
         .is_some_and(|cause: &reqwest::Error| cause.is_timeout() && Error::find(cause).is_none())

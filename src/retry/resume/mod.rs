@@ -26,7 +26,7 @@ use crate::report::Report;
 /// download is at stake, so the retries go on for longer than those of a call.
 const RESTART_TIME: Duration = Duration::from_secs(10);
 
-/// Where a response came from. A validator means nothing anywhere else.
+/// Where a response came from. An `ETag` or `Last-Modified` can be compared only within one source.
 struct Source {
     resource: Resource,
     member: Option<Arc<str>>,
@@ -83,7 +83,8 @@ fn prepare_download<S, B: Send + 'static, R>(
     }
 }
 
-/// The body of a resumption is looked after by the download that asked for it.
+/// Whether the request is not itself a resumption, whose breaks its `Download` handles, and has its
+/// body in memory.
 fn is_first_request<B>(copy: &RequestCopy<B>) -> bool {
     Resumption::of(&copy.extensions).is_none() && copy.body.len_in_memory().is_some()
 }

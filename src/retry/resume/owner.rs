@@ -1,4 +1,4 @@
-//! How a response body gets at the stack again, though a call only borrows that.
+//! Lets a response body send requests through the stack after its call has ended.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -29,7 +29,7 @@ where
     })
 }
 
-/// Whoever holds the policy of a retry service, which has `S` below it.
+/// An owned or borrowed retry policy. `S` is the service below the retry service.
 pub(crate) trait Owner<S, B>: Deref<Target = Policy> + Clone {
     /// `None` if the services cannot outlive this call.
     fn resend(&self, call: &Call, below: &S) -> Option<Resend<B>>;
@@ -68,7 +68,8 @@ where
     }
 }
 
-/// The policy of services that are composed for one call, and the way to compose them again.
+/// A borrowed policy, for services that are composed for one call, and a function that makes their
+/// [`Resend`].
 #[derive(Clone)]
 pub(crate) struct Borrowed<'a, F>(pub(in crate::retry) &'a Policy, pub(in crate::retry) F);
 

@@ -11,8 +11,8 @@ use jiff::SignedDuration;
 
 use crate::header;
 
-/// A date tells versions apart only if the response is from a later second. The two times may be
-/// from different clocks, so this leaves a margin.
+/// `Last-Modified` is a strong validator only if `Date` is this much later. A second would do, but
+/// the two may come from different clocks.
 const SETTLED: SignedDuration = SignedDuration::from_secs(60);
 
 /// The bytes of one representation that the caller is still owed.
@@ -27,7 +27,7 @@ pub(super) struct Remainder {
 #[derive(Debug)]
 enum Validator {
     Tag(HeaderValue),
-    /// They are parsed only when a download has broken.
+    /// `Last-Modified` and `Date`, which are parsed only when a download has broken.
     Date {
         modified: HeaderValue,
         sent: HeaderValue,
@@ -38,8 +38,8 @@ impl Remainder {
     /// All of a response's body, unless its head shows that it cannot be resumed.
     pub(super) fn of(status: StatusCode, headers: &HeaderMap) -> Option<Self> {
         let validator = Validator::of(headers)?;
-        // A decompressor below removes the length and keeps the validator. What it yields is not
-        // the bytes that a range counts.
+        // Require `Content-Length`: a decompression layer removes it and keeps the `ETag`, and
+        // ranges count the compressed bytes.
         let length = content_length(headers)?;
         let refuses_ranges = (headers.get(ACCEPT_RANGES)).is_some_and(|units| is(units, "none"));
         let (bytes, complete_length) = position(status, headers, Some(length))?;
@@ -90,7 +90,7 @@ impl Remainder {
 
     /// The length of a response's body, if it is certain to be the next of these bytes.
     ///
-    /// Some servers ignore `If-Range`, so the response has to name the version itself.
+    /// Some servers ignore `If-Range`, so the response's own validator must match too.
     pub(super) fn continued_by(&self, status: StatusCode, headers: &HeaderMap) -> Option<u64> {
         let length = match headers.contains_key(CONTENT_LENGTH) {
             true => Some(content_length(headers)?),
@@ -99,7 +99,7 @@ impl Remainder {
         let (bytes, complete_length) = position(status, headers, length)?;
         let same_length = match (self.complete_length, complete_length) {
             (Some(ours), Some(theirs)) => ours == theirs,
-            // Only the length of the part then shows that it was not decompressed.
+            // Without both totals, only `Content-Length` shows that the part was not decompressed.
             _ => length.is_some(),
         };
         let same_encoding = match (&self.encoding, encoding(headers)?) {
@@ -114,7 +114,7 @@ impl Remainder {
 
 impl Validator {
     fn of(headers: &HeaderMap) -> Option<Self> {
-        // A date may stand in only when there is no tag at all.
+        // `If-Range` may use a date only when there is no `ETag`, not even a weak one.
         if !headers.contains_key(ETAG) {
             return Some(Self::Date {
                 modified: only(headers, LAST_MODIFIED)?.clone(),
@@ -135,7 +135,7 @@ impl Validator {
     }
 }
 
-/// Where a body of `length` bytes lies in its representation, and that one's length.
+/// The byte range of a body of `length` bytes, and the length of the whole representation.
 fn position(
     status: StatusCode,
     headers: &HeaderMap,
