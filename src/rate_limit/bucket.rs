@@ -11,10 +11,10 @@ use crate::clock;
 use crate::policy::Priority;
 use crate::state::{ByPriority, Limiter};
 
-/// Timers wake a millisecond or more late, which would cap any rate at 1,000 a second. So while
-/// callers are queued, a bucket keeps the tokens of this many seconds beyond its burst...
+/// While callers are queued, a bucket may exceed its burst by this many seconds of tokens. Timers
+/// fire a millisecond or more late, which would otherwise cap any rate at 1,000 a second.
 const CATCH_UP: f64 = 0.005;
-/// ...unless it is slower than this many a second, where lateness costs little and exactness matters.
+/// `CATCH_UP` applies only above this many tokens a second. Below it, a late timer costs little.
 const CATCH_UP_ABOVE: f64 = 10.0;
 /// Seconds of rounding that are forgiven, so that a waiter woken on time is not told to wait again.
 pub(super) const EPSILON: f64 = 1e-9;
@@ -27,7 +27,7 @@ const LEAST_SHARE: f64 = 0.05;
 pub(super) struct Charge {
     pub(super) requests: u64,
     pub(super) units: Vec<(Arc<str>, u64)>,
-    /// That of the attempt, once it has to queue.
+    /// The attempt's priority, which is set only if it has to queue.
     pub(super) priority: Priority,
 }
 
@@ -66,7 +66,8 @@ struct Bucket {
     at: Instant,
     /// The costs of those waiting.
     queued: ByPriority<f64>,
-    /// The share of an estimate that calls have turned out to use, and so are charged up front.
+    /// The average of actual cost over estimated cost. Only this share of an estimate is charged up
+    /// front.
     used_share: f64,
     /// The estimates that have been paid and not yet settled.
     unsettled: f64,
@@ -169,7 +170,8 @@ impl Buckets {
 
     /// Replaces an estimate that was paid with what was really used.
     ///
-    /// A refund alone would come too late to help, since a bucket holds no more than its burst.
+    /// Also updates `used_share`. A refund alone is mostly lost, since a bucket holds no more than
+    /// its burst.
     pub(super) fn settle(&mut self, unit: &str, estimate: f64, actual: f64, now: Instant) {
         for bucket in self.0.iter_mut().filter(|bucket| bucket.counts(Some(unit))) {
             let before = bucket.used_share;
@@ -178,7 +180,7 @@ impl Buckets {
             } else {
                 before
             };
-            // The first correction is believed, and after it the average of about eight.
+            // Start from the first correction, then keep a moving average over about eight.
             bucket.used_share = if std::mem::replace(&mut bucket.has_settled, true) {
                 before + (share - before) / 8.0
             } else {
@@ -242,7 +244,7 @@ impl Limiter for Buckets {
 
     fn joined(&mut self, now: Instant, charge: &Charge) {
         for bucket in &mut self.0 {
-            // Only time spent queueing can be caught up.
+            // Cap the level at the burst now, so that idle time earns no `CATCH_UP` tokens.
             if bucket.queued.total() == 0.0 {
                 bucket.set_level(bucket.level(now), now);
             }

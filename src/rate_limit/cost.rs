@@ -26,7 +26,7 @@ struct Payment {
     estimated: Charge,
 }
 
-/// An estimate that is never corrected stands.
+/// Charges in full the estimates that were never corrected.
 impl Drop for Payment {
     fn drop(&mut self) {
         for (unit, amount) in &self.estimated.units {

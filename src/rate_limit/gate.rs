@@ -96,7 +96,7 @@ impl RateGate {
         self.allowance.rates.update(|rates| rates.clone())
     }
 
-    /// Starts an allowance that earlier clones have no part in.
+    /// Makes new buckets, which earlier clones do not share.
     pub(super) fn start_afresh(&mut self, rates: Vec<Rate>) {
         self.allowance = Allowance::new(rates);
     }
@@ -121,7 +121,7 @@ impl RateGate {
         })
     }
 
-    /// Gives a key its part in the fleet, on its first call.
+    /// Connects a key's buckets to the fleet, on its first call.
     #[inline(never)]
     #[cfg(feature = "redis")]
     fn enlist(&self, fleet: &Fleet, queue: &Arc<WaitQueue<Tokens>>, call: &Call, head: &Parts) {
@@ -172,7 +172,8 @@ pub(crate) struct Claim {
 }
 
 impl Gate for RateGate {
-    /// Only an attempt that a gate above may yet hold back has one, since it must then pay again.
+    /// A copy of the claim, so that the attempt can pay again if a gate above [holds](is_held) it.
+    /// An attempt that has not queued needs none.
     type Permit = Box<Claim>;
     type Claim = Box<Claim>;
 

@@ -180,7 +180,8 @@ impl RateLimitLayer {
 
     shared_setters!();
 
-    /// Makes a clone of `old` a clone of `new`, keeping the limits in which it differed.
+    /// If this layer shares its buckets with `old`, replaces it with a clone of `new`. It keeps any
+    /// `max_wait`, `max_queue` or `follow_server` in which it differed from `old`.
     pub(crate) fn follow_replacement(&mut self, old: &Self, new: &Self) {
         if !self.rate.shares_allowance_with(&old.rate) {
             return;

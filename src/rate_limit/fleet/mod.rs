@@ -1,4 +1,5 @@
-//! One key's part in a fleet: its batches, the task that fills them, and its share in an outage.
+//! One key's rate limit in a fleet: tokens prefetched from the shared store, and local buckets for
+//! when the store is down.
 
 mod prefetch;
 
@@ -25,7 +26,8 @@ pub(super) struct Member {
     /// Tokens that are due later than this are not ordered, since nobody would wait for them.
     max_wait: Duration,
     batches: Vec<Prefetched>,
-    /// Stands in for the batches while the store is down, and holds as well during the handover.
+    /// Replaces `batches` while the store is down, and applies as well during the
+    /// [handover](Self::handover_left).
     local_share: Buckets,
     link: Link,
 }
@@ -109,8 +111,9 @@ impl Member {
         self.link.is_down(now, &self.refiller.fleet)
     }
 
-    /// Processes that have yet to find the store back are spending their local shares, which it does
-    /// not count. So until they have, this one keeps to its share too.
+    /// What is left of the handover, the time just after the store comes back. Processes that have
+    /// not noticed yet still spend their local shares, which the store does not count, so this one
+    /// keeps to its share too.
     fn handover_left(&self, now: Instant) -> Duration {
         self.link.handover_left(now, &self.refiller.fleet)
     }
@@ -129,7 +132,8 @@ impl Member {
         }
     }
 
-    /// Sends orders in a task, so that a caller who gives up does not lose the others their tokens.
+    /// Requests tokens in a spawned task, so that cancelling one caller does not lose the tokens
+    /// that others wait for.
     fn ask(&mut self, now: Instant, order: impl FnMut(&mut Prefetched) -> Option<TokenRequest>) {
         if let Ok(runtime) = Handle::try_current()
             && self.link.start(now, &self.refiller.fleet)
@@ -156,7 +160,8 @@ impl Member {
     }
 }
 
-/// Keeps the largest cost that `rate` admits, so that an outage makes no request impossible.
+/// Scales `rate` by `share`. It lengthens the period and keeps the amount, so that any cost which
+/// `rate` admits is still admitted.
 fn share_of(rate: &Rate, share: f64) -> Rate {
     let amount = rate.amount.max(rate.burst);
     Rate {

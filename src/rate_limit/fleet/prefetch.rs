@@ -11,21 +11,24 @@ use crate::rate_limit::rate::Rate;
 
 /// A batch is at most this many seconds of the whole rate, which bounds how far a fleet runs ahead.
 const LARGEST_BATCH: f64 = 0.02;
-/// It is also at most what this process has lately used in this many seconds, so few go to waste.
+/// A batch is also at most this many seconds of this process's recent use, so that few tokens
+/// expire.
 const BATCH_LASTS: f64 = 0.1;
 /// Unused tokens are dropped after this many seconds, or idle processes would save up a burst.
 const SHELF_LIFE: f64 = 0.25;
-/// How long a level is trusted to rule out an order. Other processes can give tokens back.
+/// How long the last known level is used to compute waits. It goes stale, since other processes can
+/// give tokens back.
 const LEVEL_TRUSTED: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(super) struct Prefetched {
     pub(super) bucket: Name,
     pub(super) rate: Rate,
-    /// Delivered and unspent. While the shared bucket is in debt, some are not yet due.
+    /// Tokens granted and not yet spent. While the shared bucket is in debt, some may not be used
+    /// yet.
     tokens: f64,
     expires: Instant,
-    /// The shared bucket's level when it was last heard.
+    /// The shared bucket's level in the store's last reply, which came at `heard`.
     level: f64,
     heard: Instant,
     last_batch: f64,
@@ -54,7 +57,8 @@ impl Prefetched {
         charge.in_unit(self.rate.unit.as_deref()) as f64
     }
 
-    /// A waiter keeps its tokens, so that a wait for one rate cannot cost it its turn at another.
+    /// The unexpired tokens. None expire while a call is queued, since it may be waiting for
+    /// another of its rates.
     pub(super) fn held(&self, now: Instant) -> f64 {
         if self.queued > 0.0 || now < self.expires {
             self.tokens
@@ -112,7 +116,8 @@ impl Prefetched {
         let lacking = cost - held;
         let at_least = lacking.max(batch.floor());
         TokenRequest {
-            // Room for the batch, or the tokens that arrive during a round trip would be lost.
+            // Add room for the batch, or the bucket would overflow during a round trip to the
+            // store.
             capacity: self.rate.burst as f64 + (at_least - lacking),
             lowest_level: self.threshold(now, cost) - max_wait.as_secs_f64() * per_second,
             at_least,
@@ -136,7 +141,8 @@ impl Prefetched {
 
     pub(super) fn receive(&mut self, now: Instant, order: &TokenRequest, delivery: TokenGrant) {
         let held = self.held(now);
-        // The debts that others ran up since do not put off tokens that are already here.
+        // Debt that other processes have added since must not delay tokens that were already
+        // granted.
         let is_only_a_report = order.at_least == 0.0 && held > 0.0;
         self.level = if is_only_a_report {
             delivery.level.max(self.level(now))
