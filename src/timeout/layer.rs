@@ -41,7 +41,7 @@ impl TimeoutLayer {
         .deadline(deadline)
     }
 
-    /// Defaults for another kind of upstream.
+    /// Other default limits, such as those of the LLM preset.
     pub(crate) fn with_defaults(attempt: Duration, idle: Duration) -> Self {
         let limits = Limits {
             attempt: Limit::Default(attempt),
@@ -122,7 +122,8 @@ impl TimeoutLayer {
         match (self.limits == Limits::NONE, self.deadline) {
             (true, _) => Some(Position::Deadline),
             (false, None) => Some(Position::AttemptTimeout),
-            // Its deadline must not outlast one attempt of a layer above.
+            // This needs its own call. In a shared one, the deadline would also apply to later
+            // attempts of a layer above.
             (false, Some(_)) => None,
         }
     }

@@ -8,10 +8,10 @@
 //!     .idle_timeout(Duration::from_secs(30)); // silence inside the response body
 //! ```
 //!
-//! A limit that you set is exact. A default one leaves alone what is moving or may rightly be
-//! quiet: it grows by a second for each 64 KiB of request body that the client holds, and gRPC
-//! streams have no idle or stall limit, nor an attempt limit when the call has a deadline. A
-//! Kubernetes watch may be silent for its whole `timeoutSeconds`, and a followed log for any time.
+//! A limit that you set is exact. The defaults adapt to the request: they grow by a second for each
+//! 64 KiB of request body that the client holds, and gRPC streams have no idle or stall limit, nor
+//! an attempt limit when the call has a deadline. A Kubernetes watch may be silent for its whole
+//! `timeoutSeconds`, and a followed log for any time.
 
 mod connect;
 mod layer;

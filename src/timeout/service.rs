@@ -25,7 +25,8 @@ impl<P: Borrow<TimeoutLayer>, S: Next<B>, B> Service<Outgoing<B>> for TimeoutSer
     fn call(&mut self, request: Outgoing<B>) -> S::Future {
         let timeout = self.timeout.borrow();
         call::with(|call| match timeout.limits == Limits::NONE {
-            // It sits above the retries, where no attempt can be timed.
+            // A deadline-only layer goes above the retries and cannot time one attempt, so it
+            // ignores the request's own limits.
             true => timeout.prepare(call, None),
             false => {
                 call.enforces.add(Reached::LIMITS);
