@@ -38,7 +38,8 @@ impl Overrides {
 }
 
 impl ResilienceLayer {
-    /// The settings for a call that began under this layer's, by which it is judged from now on.
+    /// Picks the call's route or dependency override, or else `self`, and applies its classifiers
+    /// and hooks to the call.
     #[inline(always)]
     pub(super) fn settings_for(&self, call: &mut Call, head: &Parts) -> &Self {
         if self.overrides.dependencies.is_empty() && self.overrides.routes.is_empty() {

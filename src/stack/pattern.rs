@@ -64,7 +64,8 @@ impl Pattern {
     }
 }
 
-/// The capital tells `shop.Shop/GetItem` from `example.com/items` and `v1/items`.
+/// A service name starts with a capital, which tells `shop.Shop/GetItem` from `example.com/items`
+/// and `v1/items`.
 fn is_grpc_name(text: &str) -> bool {
     let (service, method) = text.split_once('/').unwrap_or((text, ""));
     let name = service.rsplit('.').next().unwrap_or(service);
@@ -124,7 +125,8 @@ pub(super) struct Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    /// Resolves dots as a server does, so that `/search/../pay` is not repeated as a search.
+    /// Resolves `.` and `..` as a server does, so that `/search/../pay` does not match a repeatable
+    /// `/search` route.
     pub(super) fn new(method: &'a Method, path: &'a str, grpc: bool) -> Self {
         let mut segments = SmallVec::new();
         for segment in path.split('/') {

@@ -310,8 +310,8 @@ impl Route {
         self.limits.rate.as_ref()
     }
 
-    /// The host's settings with this route's changes. All state is the host's or the route's, so
-    /// this can be done any number of times.
+    /// The host's settings with this route's changes. The result shares its state with the host and
+    /// the route, so building it again resets no limit or circuit.
     pub(super) fn over(&self, host: &ResilienceLayer) -> ResilienceLayer {
         use ResilienceLayer as L;
 

@@ -16,7 +16,7 @@ use crate::concurrency_limit::{Bulkhead, ConcurrencyLimitLayer};
 use crate::rate_limit::{RateGate, RateLimitLayer};
 use crate::service::{GateFuture, Gated, Next, always_ready};
 
-/// What a route was told about limits.
+/// A route's limit settings.
 #[derive(Clone, Debug, Default)]
 pub(super) struct RouteLimits {
     pub(super) rate: Option<RateLimitLayer>,
@@ -46,7 +46,8 @@ impl RouteLimits {
             }
             Arc::new(own.bulkhead)
         });
-        // A clone of the host's layer stands in for it, or each call would pay twice.
+        // If the route's limiter is a clone of the host's, remove the host's, or each call would
+        // pay twice.
         let same_rate = |own: &Arc<RateGate>| own.shares_allowance_with(&layer.rate_limit.rate);
         if self.skips_host_rate || rate.as_ref().is_some_and(same_rate) {
             layer.rate_limit.rate = RateLimitLayer::adaptive().rate;
@@ -60,7 +61,7 @@ impl RouteLimits {
     }
 }
 
-/// One limit covers all of a call's waits of a kind.
+/// Gives the route and its host the same `max_wait`, since a call's waits of one kind are added up.
 fn share_wait(own_was_chosen: bool, own: &mut Duration, host: &mut Duration) {
     match own_was_chosen {
         true => *host = *own,
@@ -74,7 +75,8 @@ pub(super) struct RouteGates {
     slots: Option<Arc<Bulkhead>>,
 }
 
-/// Goes above the host's limits, so that calls which wait for a slow route hold none of its slots.
+/// Applies a route's limits above the host's, so that a call which waits for them holds none of the
+/// host's concurrency slots.
 #[derive(Clone)]
 pub(super) struct RouteGated<P, S> {
     pub(super) gates: Option<P>,

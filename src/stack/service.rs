@@ -53,7 +53,8 @@ impl ResilienceLayer {
             let attempt: &Attempt<S> = &hedge.inner.inner.inner.inner.inner.inner;
             resend(&attempt.inner)
         });
-        // A validator means nothing to another service.
+        // A resumed download never fails over, since its `If-Range` is valid only at the first
+        // service.
         let alternatives = (layer.alternatives.as_ref())
             .filter(|_| Resumption::of(&request.head.extensions).is_none());
         let inner = FallbackService {
@@ -80,7 +81,7 @@ pub struct Resilience<S> {
 
 accessors!(Resilience, inner);
 
-// The bounds are here too, since the compiler does not explain why `oneshot` cannot be called.
+// Repeating the bounds here gives a clear error at `layer()`, not an obscure one at `oneshot`.
 impl<S: CloneService + Send> Layer<S> for ResilienceLayer {
     type Service = Resilience<S>;
 

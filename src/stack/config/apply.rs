@@ -10,7 +10,8 @@ use crate::call::Shared;
 use crate::concurrency_limit::ConcurrencyLimitLayer;
 use crate::stack::ResilienceLayer;
 
-/// What an override takes over from the top level as live state, so that no limit is multiplied.
+/// The limiters that an override shares with the top level. New ones with the same settings would
+/// multiply the limit.
 #[derive(Default)]
 struct Inherited {
     rate_limit: Option<crate::RateLimitLayer>,
@@ -66,7 +67,7 @@ fn build_override(
         }),
     };
     let mut settings = own.clone().inherit(top);
-    // A burst belongs to the rate beside it.
+    // An override that sets its own `rate` does not inherit `burst`.
     if let Some(limiter) = &mut settings.rate_limit
         && own_limiter.rate.is_some()
     {

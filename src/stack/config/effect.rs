@@ -1,4 +1,4 @@
-//! Finds fields that other fields leave with nothing to do.
+//! Finds fields that have no effect because of other fields.
 
 use super::layers::Valid;
 use super::scalars::{Callers, Delay};
@@ -16,8 +16,8 @@ pub(super) fn refuse(own: &Settings, merged: &Settings) -> Valid<()> {
     without_effect(own, merged).next().map_or(Ok(()), Err)
 }
 
-/// A field that is only inherited may have an effect where it was written, so `own` says which
-/// fields to look at, and `merged` what holds beside them.
+/// Checks only the fields written in `own`, against the `merged` settings. An inherited field may
+/// have an effect where it was written.
 fn without_effect(own: &Settings, merged: &Settings) -> impl Iterator<Item = &'static str> {
     let [own, merged] = [own, merged].map(|settings| {
         let backoff = Switch::on(&settings.retry).and_then(|retry| retry.backoff);

@@ -87,7 +87,8 @@ impl<K: Key> Inherit for Overrides<K> {
 }
 
 impl Override<Selector> {
-    /// The last match wins and not every format keeps a table's order, so they are sorted by this.
+    /// The sort key: host, host and port, origin, then name. The last match wins, and not every
+    /// format keeps a table's order.
     pub(super) fn narrowness(&self) -> (u8, String) {
         let name = Selector::check(&self.name).unwrap_or(&self.name);
         let rank = match name {

@@ -85,7 +85,7 @@ pub(super) fn rate(text: &str) -> Checked<Rate> {
     let (times, rest) = rest
         .strip_prefix('k')
         .map_or((1, rest), |rest| (1000, rest));
-    // The last is the "p" of "rps" and "qpm".
+    // The final "p" is that of "rps" and "qpm".
     let mut dividers = ["/", "per", "every", "p"].into_iter();
     let (counted, period) = dividers
         .find_map(|divider| rest.split_once(divider))

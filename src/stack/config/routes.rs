@@ -9,8 +9,8 @@ use crate::check::require;
 use crate::stack::pattern::Pattern;
 use crate::{RateLimitLayer, ResilienceLayer, RetryLayer, Route};
 
-/// `host` is the layer that was built from `inherited`. A table of the route's own is completed from
-/// there, and one that it leaves out is left to the host.
+/// `host` is the layer that was built from `inherited`. A table that the route has takes its
+/// missing fields from `inherited`. For a table that it lacks, the host's layer is used.
 pub(super) fn build(
     pattern: Pattern,
     own: Settings,
@@ -55,7 +55,7 @@ pub(super) fn build(
         };
     }
     if own.retry.is_some() {
-        // A clone draws on the host's budget.
+        // A clone of the host's retry layer shares its retry budget.
         let own_budget = Switch::on(&own.retry).is_some_and(|retry| retry.budget.is_some());
         let host_is_off = matches!(inherited.retry, Some(Switch::Text(Enabled(false))));
         let base = if own_budget || host_is_off {
@@ -95,7 +95,7 @@ pub(super) fn build(
     Ok(route)
 }
 
-/// The host's rates are not copied, since they hold as well.
+/// Builds only the route's own rates. The host's limiter still applies to the route.
 fn rate_limit(mut route: Route, own: RateLimit, merged: RateLimit) -> Valid<Route> {
     let rule = "rate_limit: `unkeyed` and `follow_server` are for a whole dependency, not a route";
     require(

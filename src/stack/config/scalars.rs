@@ -134,7 +134,7 @@ scalars! {
     };
 }
 
-/// No limit on an attempt or a body is the longest limit, which no default then replaces.
+/// "unlimited" becomes `Duration::MAX`, since an unset limit would get the default.
 impl From<TimeLimit> for Duration {
     fn from(limit: TimeLimit) -> Self {
         limit.0.unwrap_or(Self::MAX)

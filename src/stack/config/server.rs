@@ -29,7 +29,8 @@ impl<'de> Deserialize<'de> for ServerLayers {
 
 fn build(file: Server) -> Valid<ServerLayers> {
     refuse_fields_without_effect(&file)?;
-    // A server has no default limits, so one field must not bring the client's others with it.
+    // Start from no limits, so that setting one timeout does not turn on the defaults of the
+    // others.
     let unlimited = TimeoutLayer {
         limits: Limits::NONE,
         ..TimeoutLayer::default()

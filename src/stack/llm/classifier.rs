@@ -7,8 +7,9 @@ use crate::classify::{ClassifyResponse, LookAhead, ResponseView, Verdict};
 use crate::header;
 use crate::provider::Opening;
 
-/// The size allows for a preamble that repeats the instructions and tools of the request, and for
-/// pings. The time is what the providers' own SDKs allow for a whole answer.
+/// How far to read ahead for the first token. The size allows for pings, and for opening events
+/// that repeat the request's instructions and tools. The time is what the providers' SDKs allow for
+/// a whole answer.
 const FIRST_TOKEN: LookAhead = LookAhead::first_token(1024 * 1024, Duration::from_secs(600));
 
 /// Finds the 200s that are failures.
@@ -16,8 +17,8 @@ pub(super) struct LlmClassifier;
 
 impl ClassifyResponse for LlmClassifier {
     fn classify(&self, response: &ResponseView<'_>, verdict: Verdict) -> Verdict {
-        // A proxy can end a response cleanly when the server behind it dies. A body with no bytes
-        // at all is a fair answer to some requests, unless it is a stream.
+        // A proxy can end a response cleanly when the server behind it dies. But an empty body is a
+        // valid answer to some requests, unless it is an event stream.
         let was_cut_short = (response.whole_body())
             .is_some_and(|body| !body.is_empty() || response.is_event_stream());
         match opening(response) {
