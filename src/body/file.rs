@@ -13,7 +13,7 @@ use tokio::task::spawn_blocking;
 use super::reopen::Source;
 use crate::error::{BoxError, Error, Fault};
 
-/// Each read is a trip to a blocking thread, so it is worth making large.
+/// Large, because each read is a `spawn_blocking` call.
 const CHUNK: u64 = 256 * 1024;
 
 /// A file as it was when the body was made.
@@ -70,7 +70,7 @@ impl Original {
         Ok(Self { path, version })
     }
 
-    /// The next chunk, and the file to read the one after from. `None` opens the file.
+    /// Returns the next chunk and the open file. Opens the file if `file` is `None`.
     fn read(&self, file: Option<File>) -> Result<Option<(Bytes, Option<File>)>, BoxError> {
         let file = file.map_or_else(|| File::open(&self.path), Ok)?;
         let mut chunk = Vec::with_capacity(self.version.length.min(CHUNK) as usize);

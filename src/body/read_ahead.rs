@@ -24,7 +24,8 @@ pub(crate) struct ReadAhead {
 }
 
 impl ReadAhead {
-    /// Takes the body out of its place until [`into_body`](Self::into_body) makes it again.
+    /// Leaves an empty body in place of `body`. [`into_body`](Self::into_body) makes the one to put
+    /// back.
     pub(crate) fn take<B>(body: &mut ResponseBody<B>) -> Self
     where
         B: http_body::Body + Send + 'static,

@@ -70,7 +70,8 @@ impl Readings {
         (source, upload)
     }
 
-    /// A client goes on uploading after an early answer, which would compete with the next attempt.
+    /// Stops the earlier attempts' uploads. A client keeps uploading after an early response, which
+    /// would compete with the next attempt.
     pub(super) fn abandon(&self) {
         for upload in self.started.lock().drain(..) {
             upload.abandon();
@@ -84,8 +85,8 @@ pub(super) struct Reader {
     /// The mutex only makes the body `Sync`.
     chunks: Mutex<Option<Chunks>>,
     read: u64,
-    /// Held back until the source has ended. With it the server would have a whole request, though
-    /// a source that has grown is not the one that was meant.
+    /// The chunk that completes the expected length, held back until the source ends. If the source
+    /// has grown, the server then never gets a complete request.
     last_chunk: Option<Bytes>,
     ended: bool,
 }
@@ -101,7 +102,7 @@ impl Reader {
         }
     }
 
-    /// The source, unless some of this body may be gone.
+    /// The source, unless reading has begun.
     pub(super) fn unread_source(&self) -> Option<&Source> {
         self.chunks.lock().is_none().then_some(&self.source)
     }

@@ -23,13 +23,14 @@ use crate::report::{Key, StopReason};
 /// How a response body ended.
 #[derive(Clone, Copy)]
 pub(crate) enum BodyEnd<'a> {
-    /// It was read to its end, the caller had seen enough and dropped it, or it gave part of a range.
+    /// It was read to its end, or the caller dropped it, or it was a 206 that broke after some
+    /// bytes.
     Done,
     GrpcTrailers(&'a HeaderMap),
     Broken(&'a Error),
 }
 
-/// State that a call stays charged to until its response body ends.
+/// Is told when a response body ends, to free a concurrency slot or record a result.
 pub(crate) trait BodyWatcher: Send + Sync {
     /// Called exactly once, with the token given to [`ResponseBody::watch`].
     fn ended(&self, token: u64, end: BodyEnd<'_>);
@@ -84,7 +85,7 @@ pub(crate) struct BodyState {
     timer: BodyTimer,
     watches: Watches,
     grpc: bool,
-    /// A gRPC stream that ends without a status was cut short, however cleanly.
+    /// The trailers must still bring `grpc-status`. A body that ends without it is broken.
     owes_status: bool,
     attempts: u32,
     key: Option<Key>,
@@ -176,7 +177,7 @@ impl<B> ResponseBody<B> {
         self.state.get_or_insert_default().resume = Some(Mutex::new(resume));
     }
 
-    /// Lets go of the source, so that a failed body holds no connection.
+    /// Ends the body with `error`, or resumes it. Drops the source, which frees its connection.
     #[cold]
     fn fail(self: Pin<&mut Self>, error: Error, cx: &mut Context<'_>) -> Polled {
         let mut body = self.project();
@@ -198,8 +199,8 @@ impl<B> ResponseBody<B> {
         report.attempts = report.attempts.max(this.attempts);
         report.key = this.key.as_ref().map(Key::to_header).or(report.key.take());
         body.source.set(Source::Boxed(Body::empty()));
-        // Each byte of a range is progress that need not be made again. If its breaks were
-        // failures, one long download on a poor link would open the circuit for every call.
+        // A 206 that breaks after some bytes is not a failure. Otherwise one long download on a
+        // poor link, resumed many times, would open the circuit for every call.
         this.watches
             .end(match this.is_range && this.bytes_read > 0 {
                 true => BodyEnd::Done,

@@ -32,7 +32,8 @@ where
     B::Error: Into<BoxError>,
 {
     let mut polled = body.poll_frame(cx);
-    // Stacked layers nest their bodies, and the compiler resolves this for each.
+    // If `B` already has our data and error types, as with stacked layers, skip the conversion. The
+    // check is resolved at compile time.
     if let Some(ours) = (&mut polled as &mut dyn Any).downcast_mut() {
         return std::mem::replace(ours, Poll::Pending);
     }
@@ -88,7 +89,7 @@ impl<E> fmt::Debug for AnyError<E> {
 
 impl<E> std::error::Error for AnyError<E> {}
 
-/// A body that fails with `E` again.
+/// Converts a body's errors back to their original type `E`.
 pub(super) struct Restored<B, E>(B, PhantomData<fn() -> E>);
 
 impl<B, E> Restored<B, E> {
@@ -104,8 +105,8 @@ impl<B: Body<Data = Bytes, Error = Error> + Unpin, E: 'static> Body for Restored
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled<E> {
         match ready!(Pin::new(&mut self.0).poll_frame(cx)).transpose() {
             Ok(frame) => Poll::Ready(frame.map(Ok)),
-            // An abandoned upload whose type cannot fail, such as `Infallible`, stalls until its
-            // connection lets go. Ending it would pass half a body off as whole.
+            // If `E` cannot hold the error, as with `Infallible`, stay pending until the connection
+            // drops the body. Ending it would pass half a body off as whole.
             Err(error) => {
                 unpack(error).map_or(Poll::Pending, |error| Poll::Ready(Some(Err(error))))
             }

@@ -17,7 +17,7 @@ pub(crate) enum Progress {
     Sending { since: Instant, bytes: u64 },
     /// The client asked for more at `since`, and the caller's stream has none yet.
     Starved { since: Instant },
-    /// The client took the last `bytes` at `at`, or lost interest.
+    /// The client took the last `bytes` at `at`, or dropped the body.
     Ended { at: Instant, bytes: u64 },
     /// The caller's stream failed.
     Failed,

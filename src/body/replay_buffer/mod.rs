@@ -19,7 +19,8 @@ use super::retyped::Polled;
 use super::upload::Upload;
 use crate::error::{Error, Fault};
 
-/// Each chunk costs memory besides its bytes, so their number is limited too, but never below this.
+/// The lowest value of the limit on buffered chunks. Their number is limited because each costs
+/// memory besides its bytes.
 const MIN_CHUNKS: usize = 1024;
 
 /// A handle from which attempts get their [`Cursor`]s. Buffering stops when the last one is dropped.
