@@ -1,4 +1,4 @@
-//! Counters that threads can raise without fighting over a cache queue.
+//! Counters that threads can increment without contending for a cache line.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crossbeam_utils::CachePadded;
 use thread_local::ThreadLocal;
 
-/// A row per thread costs a kilobyte or so, so only counters that prove busy get them.
+/// The count at which counters switch to a row per thread, which costs a kilobyte or so.
 const BUSY: u64 = 1024;
 
 #[derive(Debug)]

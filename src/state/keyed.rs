@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// Entries kept beyond those that calls are using right now.
+/// The size at which the map evicts entries. Those that calls are using are never evicted.
 const CAPACITY: usize = 16_384;
 const RESIDENTS: usize = 32;
 const PROBES: usize = 4;
@@ -37,7 +37,8 @@ impl<T: Evictable> Keyed<T> {
             .map(move |probe| &self.residents[(key as usize).wrapping_add(probe) % RESIDENTS])
     }
 
-    /// The resident entry, or else whether the key could be among the others.
+    /// The entry in a permanent slot. `Err(true)` if the key's slots are all taken, so that it may
+    /// be in the map.
     #[inline]
     fn resident(&self, key: u64) -> Result<&Arc<T>, bool> {
         for slot in self.slots(key) {

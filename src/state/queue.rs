@@ -30,8 +30,8 @@ pub(crate) trait Limiter {
         false
     }
 
-    /// How long the limiter may need to learn that a call can go, if it must ask elsewhere. A call
-    /// with no known wait is given that long, even if it is not willing to queue.
+    /// How long the limiter may need for a reply from a remote store, such as Redis. A call with no
+    /// known wait is given that long, even if its `max_wait` is zero.
     fn time_to_decide(&self) -> Duration {
         Duration::ZERO
     }
@@ -55,8 +55,9 @@ pub(crate) struct Refusal {
     pub(crate) wait: Duration,
 }
 
-/// Only the head of the queue asks the limiter, and it pays as it leaves. So a cancelled waiter has
-/// nothing to give back, and the cost of a waiter does not depend on the length of the queue.
+/// A queue in front of a [`Limiter`]. Only the first waiter asks the limiter, and it pays as it
+/// leaves. So a cancelled waiter has nothing to refund, and the work per waiter does not grow with
+/// the queue.
 #[derive(Debug)]
 pub(crate) struct WaitQueue<M> {
     state: Mutex<State<M>>,
@@ -117,7 +118,7 @@ impl<M: Limiter> WaitQueue<M> {
         look(&self.state.lock().limiter)
     }
 
-    /// Changes the limiter and has the head ask it again.
+    /// Changes the limiter, and wakes the first waiter to ask it again.
     pub(crate) fn update<R>(&self, change: impl FnOnce(&mut M) -> R) -> R {
         let mut state = self.state.lock();
         let result = change(&mut state.limiter);
@@ -192,7 +193,7 @@ pub(crate) struct Place<'a, M: Limiter> {
     cost: &'a M::Cost,
     /// The latest admission that the call will queue for.
     limit: Instant,
-    /// Later than the limit only to let the limiter decide.
+    /// When the wait ends: `limit`, extended if need be by [`Limiter::time_to_decide`].
     give_up: Instant,
     deadline: Option<Instant>,
 }
@@ -228,7 +229,7 @@ impl<M: Limiter> Place<'_, M> {
     }
 
     fn try_admit(&self, now: Instant, waker: &Waker) -> Result<(), Denial> {
-        // It could not be sent any more, so it must not spend what the next call needs.
+        // Past its deadline the call cannot be sent, so it must not take tokens or a slot.
         if self.deadline.is_some_and(|deadline| deadline <= now) {
             return Err(Denial::TooLate);
         }

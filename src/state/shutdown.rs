@@ -22,12 +22,13 @@ thread_local! {
     static WAITS: Cell<usize> = const { Cell::new(0) };
 }
 
-/// Whether a layer above the running code has been shut down.
+/// Whether a `ShutdownLayer` or preset above the running code has been shut down.
 pub(crate) fn has_begun() -> bool {
     HAS_BEGUN.get()
 }
 
-/// For a wait that is still pending: ready if it must end, and otherwise woken when it must.
+/// Call this from a wait that is pending. It is ready if shutdown has begun. Otherwise the
+/// enclosing [`Watched`] wakes the task when it does.
 pub(crate) fn poll_begun() -> Poll<()> {
     if has_begun() {
         return Poll::Ready(());
@@ -67,7 +68,7 @@ impl Signal {
 
     #[cold]
     fn poll_given(&self, listener: &mut Listener, cx: &mut Context<'_>) -> Poll<()> {
-        // It listens before it looks, so that a signal in between is not missed.
+        // Register before reading the flag, so that a signal in between is not missed.
         let listener =
             listener.get_or_insert_with(|| Box::pin(self.given.clone().notified_owned()));
         match self.is_given() {
@@ -115,7 +116,7 @@ impl<P: Deref<Target = Signal>, F: Future> Future for Watched<P, F> {
     }
 }
 
-/// Keeps a panic from leaving the thread's other calls shut down.
+/// Restores `HAS_BEGUN` even on a panic, or the thread's other calls would see a shutdown.
 struct Restore(bool);
 
 impl Drop for Restore {

@@ -1,8 +1,9 @@
 //! The order of the calls that wait in one queue.
 //!
-//! A future need not be polled when it is woken: `buffered` leaves its futures alone while the
-//! loop's body runs. So a task watches the first waiter, and sets it aside if it misses its turn.
-//! It gets its place back when it is next polled.
+//! A future may not be polled when it is woken: `StreamExt::buffered` polls nothing while the
+//! consumer handles an item. Such a waiter would block the queue. So a spawned task watches the
+//! first waiter, and removes it if it misses its turn. It gets its place back when it is next
+//! polled.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -108,7 +109,7 @@ impl Waiters {
         Some(lowest)
     }
 
-    /// Notes when the first waiter has set itself to be woken.
+    /// Records when the first waiter's timer will wake it.
     pub(super) fn expect_at(&self, due: Instant) {
         self.set_due(&mut self.list.lock(), due);
     }
@@ -150,7 +151,8 @@ impl Waiters {
     fn check(&self, now: Instant) -> Option<Instant> {
         let mut list = self.list.lock();
         if list.due.is_some_and(|due| due + GRACE <= now) {
-            // Those that are not polled tend to come together, so each miss sets twice as many aside.
+            // Waiters that are not being polled tend to be adjacent, so each miss in a row removes
+            // twice as many.
             for _ in 0..2u64.saturating_pow(list.missed) {
                 let Some(waker) = list.first().and_then(|first| list.take(first)) else {
                     break;
@@ -166,7 +168,7 @@ impl Waiters {
     }
 }
 
-/// Holds the queue until it has no more use for a task.
+/// The task that watches the first waiter. It ends when the queue is empty.
 struct Watcher(Option<Arc<Waiters>>);
 
 impl Watcher {
@@ -180,7 +182,7 @@ impl Watcher {
     }
 }
 
-/// If its runtime shuts down, the next waiter starts another task.
+/// If the task's runtime shuts down, lets the next waiter spawn another.
 impl Drop for Watcher {
     fn drop(&mut self) {
         if let Some(waiters) = &self.0 {
