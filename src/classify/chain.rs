@@ -88,7 +88,8 @@ impl Classifier {
             self.response(&view.with_body(&seen, ahead.is_whole())),
             ahead.error(),
         ) {
-            // Nothing has reached the caller yet, so this is still a failed attempt.
+            // The body broke before any of it reached the caller, so the attempt can still be
+            // retried.
             (verdict, Some(broken)) if verdict.is_success() => {
                 self.error(broken).with_processed(true)
             }

@@ -73,7 +73,8 @@ fn http_error(response: &ResponseView<'_>) -> Verdict {
     let (status, headers) = (response.status().as_u16(), response.headers());
     let delay = server_delay(headers).max(provider::delay_in_body(response.body_start()));
     let mut verdict = match provider::verdict(response, delay) {
-        // The body says why no repeat can work, which a header that any 429 gets does not undo.
+        // A provider's permanent refusal, such as `insufficient_quota`, overrides an
+        // `x-should-retry` that the server may put on every 429.
         Some(hopeless) if !hopeless.retry && !hopeless.processed => return hopeless,
         Some(verdict) => verdict,
         None if status == 409 && response.keyed => KEY_IN_USE.with_delay(delay),
@@ -87,7 +88,8 @@ fn http_error(response: &ResponseView<'_>) -> Verdict {
         Some(retry) => Verdict {
             retry,
             invited: retry,
-            // A 429 that forbids a repeat may be a replay, or follow an attempt that acted.
+            // A 429 with `x-should-retry: false` may be a stored response, or follow an attempt
+            // that was processed.
             processed: verdict.processed || !retry,
             ..verdict
         },
@@ -95,7 +97,7 @@ fn http_error(response: &ResponseView<'_>) -> Verdict {
     }
 }
 
-/// The server's own ruling. If it says both, the safe one holds.
+/// Reads `x-should-retry` and `stripe-should-retry`. If they disagree, `false` wins.
 fn should_retry(headers: &HeaderMap) -> Option<bool> {
     let values = RETRY_RULINGS
         .into_iter()
@@ -129,8 +131,8 @@ fn grpc_response(response: &ResponseView<'_>, codes: GrpcCodes) -> Verdict {
     grpc_error(response, code, codes)
 }
 
-/// Nothing here says that the call was not processed, since a handler that returns the status of a
-/// call of its own passes on that call's pushback, details and headers.
+/// The verdict always says "may have been processed". A handler that has acted can return the
+/// status of its own outbound call, with that call's pushback, details and headers.
 fn grpc_error(response: &ResponseView<'_>, code: u8, codes: GrpcCodes) -> Verdict {
     let headers = response.headers();
     let is_limited = matches!(code, grpc::UNAVAILABLE | grpc::RESOURCE_EXHAUSTED)
@@ -145,14 +147,15 @@ fn grpc_error(response: &ResponseView<'_>, code: u8, codes: GrpcCodes) -> Verdic
         Pushback::After(delay) => Some(delay),
     };
     let retry_info = provider::delay_in_grpc_status(headers);
-    // A pushback of zero means "at once". In a `RetryInfo` it only leaves the time open.
+    // A pushback of zero means "at once". A `RetryInfo` of zero names no delay.
     let delay = pushback.max(retry_info.filter(|delay| !delay.is_zero()));
     let throttled = Verdict::throttled().with_processed(true);
     match code {
         _ if is_limited => {
             throttled.with_delay(delay.or_else(|| server_delay(headers).or(lone_reset(headers))))
         }
-        // With neither, this code can also mean "message too large", which is permanent.
+        // Without a pushback or `RetryInfo`, this code can mean "message too large", which is
+        // permanent.
         grpc::RESOURCE_EXHAUSTED if pushback.or(retry_info).is_some() => {
             throttled.with_delay(delay)
         }
@@ -185,7 +188,8 @@ pub(super) fn error(error: &Error) -> Verdict {
             upstream_at_fault: true,
         } => (phase != Phase::Deadline, Health::Failure),
         Fault::Unknown | Fault::NotReady => (false, Health::Failure),
-        // A bad certificate or connector is here so that an open circuit never hides it.
+        // A rejected certificate or an unusable connector is neutral, so that its error is never
+        // replaced by "circuit open".
         _ => (false, Health::Neutral),
     };
     Verdict::permanent()

@@ -14,8 +14,8 @@ use crate::provider::headers::{Convention, DELAYS_IN_MILLISECONDS, convention, i
 /// Outlasts a per-minute window, which is the limit that a client most often meets.
 const SHORT_WINDOW: Duration = Duration::from_secs(120);
 
-/// Milliseconds come first, since their senders round `Retry-After`. Of several values in one
-/// header the longest holds, so that we are never early.
+/// Reads `retry-after-ms` and its like, or else `Retry-After`, which the same servers round to
+/// seconds. Of several values in one header, the longest is used.
 pub(super) fn server_delay(headers: &HeaderMap) -> Option<Duration> {
     let in_millis = |name| {
         headers
@@ -37,8 +37,8 @@ pub(super) fn server_delay(headers: &HeaderMap) -> Option<Duration> {
         })
 }
 
-/// The wait named by a refusal's reset headers that have no remaining count beside them. Those that
-/// have one are quotas, which the pacer follows.
+/// The wait in a reset header, such as `x-ratelimit-reset`, that has no matching `remaining`
+/// header. A pair of them is a quota, which `quota/` follows.
 pub(super) fn lone_reset(headers: &HeaderMap) -> Option<Duration> {
     let wait = |(name, value): (&HeaderName, _)| {
         let name = Some(name.as_str()).filter(|name| is_about_quota(name))?;
@@ -53,7 +53,8 @@ pub(super) fn lone_reset(headers: &HeaderMap) -> Option<Duration> {
             return None;
         }
         match Reset::parse(text(value)?)? {
-            // Milliseconds taken for seconds would end the call, and hold the others for hours.
+            // A large bare number is read as milliseconds. Wrongly read as seconds, it would end
+            // this call and pause the others for hours.
             Reset::Number(wait)
                 if wait > SHORT_WINDOW
                     && convention(before, after) != Some(Convention::Seconds) =>
@@ -65,7 +66,7 @@ pub(super) fn lone_reset(headers: &HeaderMap) -> Option<Duration> {
     };
     let is_plausible = |wait: &Duration| !wait.is_zero() && *wait <= Reset::LONGEST;
     let waits = || headers.iter().filter_map(wait).filter(is_plausible);
-    // Nothing says which limit was met, so all the short ones are waited out.
+    // The response does not say which limit was hit, so wait for the longest of the short ones.
     let short = waits().filter(|wait| *wait <= SHORT_WINDOW).max();
     short.or_else(|| waits().min())
 }

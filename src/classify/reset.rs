@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::clock;
 use crate::header::{self, http_date};
 
-/// No window is this many seconds long, and every clock is past it: September 2001.
+/// A number this large is a Unix time (September 2001 or later), not a duration.
 const EPOCH_SECONDS: f64 = 1e9;
 const EPOCH_MILLISECONDS: f64 = 1e12;
 
@@ -61,8 +61,8 @@ impl Reset {
     }
 }
 
-/// The server's `Date` is right where our clock is not, but has no fractions. So our clock is used
-/// when it shows the same second.
+/// The server's time, from `Date`, since our clock may be off. `Date` has only whole seconds, so
+/// our clock is used when it shows the same second.
 fn server_time(headers: &HeaderMap, now: Timestamp) -> Timestamp {
     header::date(headers)
         .filter(|date| date.as_second() != now.as_second())

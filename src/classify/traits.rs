@@ -51,7 +51,8 @@ where
 pub struct LookAhead {
     pub(crate) max_bytes: usize,
     pub(crate) max_time: Duration,
-    /// All that has come is preamble, and the attempt fails if that is still so at `max_time`.
+    /// The body so far has no LLM content, and the attempt fails if it still has none at
+    /// `max_time`.
     pub(super) awaits_first_token: bool,
 }
 

@@ -42,7 +42,8 @@ pub struct Verdict {
 /// A layer further down will make the next attempt wait for the server's quota.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Backpressure {
-    /// The server has lately accepted other calls on this quota, so waiting a turn will work.
+    /// The server has recently accepted other calls on this quota, so a retry is likely to succeed
+    /// in its turn.
     pub(crate) accepting: bool,
 }
 
