@@ -12,7 +12,8 @@ use tokio::time::timeout;
 pub(super) const SMALL: usize = 16 << 10;
 /// The bytes that one permit stands for, since a semaphore hands out at most `u32::MAX` at once.
 const UNIT: usize = 64;
-/// Buffers that are all half full would otherwise wait for each other for ever.
+/// Limits the wait for memory. Half-filled buffers could otherwise hold the whole budget and
+/// deadlock.
 const MAX_WAIT: Duration = Duration::from_secs(5);
 
 /// A limit on the bytes that many buffers hold together.

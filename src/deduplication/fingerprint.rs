@@ -73,7 +73,8 @@ fn boundary(head: &Parts) -> Option<String> {
     Some(media_type.get_param(names::BOUNDARY)?.unquoted_str().into())
 }
 
-/// A nested axum router cuts off the prefix, which may be all that tells two resources apart.
+/// The URI before a nested axum `Router` stripped its prefix, which may be all that tells two
+/// resources apart.
 fn whole_uri(head: &Parts) -> &Uri {
     #[cfg(feature = "axum")]
     if let Some(axum::extract::OriginalUri(uri)) = head.extensions.get() {

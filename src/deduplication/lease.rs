@@ -102,8 +102,8 @@ impl<T: Store> Lease<T> {
 
     /// Releases the key after a failed claim, which the store may have applied without replying.
     pub(super) fn release_failed_claim(self) {
-        // In an outage every claim fails, so these tasks are bounded. The earliest claims get them,
-        // being the likeliest to have reached the store.
+        // In a store outage every claim fails, so these tasks are limited. They go to the earliest
+        // claims, which are the likeliest to have reached the store.
         if let Ok(permit) = Arc::clone(&self.settings.release_tasks).try_acquire_owned() {
             self.settings.tasks.clone().spawn(async move {
                 self.report_with_retries(&Outcome::DidNotAct).await;

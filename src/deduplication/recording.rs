@@ -96,7 +96,8 @@ impl<'a> Recording<'a> {
         }
         let (len, trailers) = (self.body_len(), self.trailers.clone());
         let recorded = self.finish();
-        // A single chunk is the handler's own memory, which a slow caller would hold in any case.
+        // A single chunk is passed on as it is, outside the budget: a slow caller would hold that
+        // memory without this layer too.
         let data = only_chunk.unwrap_or_else(|| {
             counted(recorded.answer.last(len), Arc::clone(&recorded.reservation))
         });

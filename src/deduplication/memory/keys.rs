@@ -12,7 +12,7 @@ pub(super) const BYTES_PER_KEY: usize =
 /// What an answer takes besides its bytes: its box, its reference count and the allocator's headers.
 const BYTES_PER_ANSWER: usize = 96;
 
-/// Trees, because a hash table of a million keys stalls every request while it grows.
+/// Uses B-trees, because rehashing a table of a million keys would stall every request.
 #[derive(Default)]
 pub(super) struct Keys {
     entries: BTreeMap<Key, Entry>,
