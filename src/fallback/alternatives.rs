@@ -66,7 +66,7 @@ pub(crate) struct Alternatives {
 }
 
 impl Alternatives {
-    /// Finds something better than `last`, the outcome of the primary.
+    /// Tries the failover services and then the fallback response. `last` is the primary's outcome.
     pub(super) async fn replace<B, R>(
         self,
         copy: Option<RequestCopy<B>>,
@@ -180,8 +180,8 @@ pub(super) fn is_unavailable<R>(outcome: &Outcome<R>) -> bool {
                     | ShuttingDown
             )
         }),
-        // A credential that is not accepted at all may be a stranger's, who must not get to use
-        // an alternative's own.
+        // A 401 or UNAUTHENTICATED does not fail over, or a caller with a bad credential would be
+        // served with the alternative's. Spent credit does.
         Ok(_) if outcome.verdict.refuses_credential() => !matches!(
             cause_of(&outcome.result),
             Cause::Status(StatusCode::UNAUTHORIZED) | Cause::Grpc(grpc::UNAUTHENTICATED)

@@ -42,7 +42,7 @@ impl Failover {
 
     address_setters!();
 
-    /// Makes the request this service's own, or returns `None` if that cannot be done.
+    /// Rewrites the request for this service, or returns `None` if that cannot be done.
     pub(super) async fn adapt(
         &self,
         mut head: Parts,
@@ -57,7 +57,8 @@ impl Failover {
         self.address.change_body(request, deadline).await
     }
 
-    /// Whether a credential that it refuses is its own, since the caller's stays behind.
+    /// Whether requests to it carry its own credential and not the caller's, so that a refusal
+    /// applies to every call.
     pub(super) fn answers_for_its_credential(&self) -> bool {
         self.address.has_own_credential || !self.address.keep_credentials
     }

@@ -71,7 +71,8 @@ impl<P: Deref<Target = Alternatives>, B: Send + 'static> Reserve<P, B> {
         })
     }
 
-    /// Gives the primary's result back if it stands.
+    /// `Ok` with the primary's result if it is final, or `Err` with the future that tries the
+    /// alternatives.
     #[inline(never)]
     fn judge<R>(
         self,
@@ -81,10 +82,11 @@ impl<P: Deref<Target = Alternatives>, B: Send + 'static> Reserve<P, B> {
     where
         R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
     {
-        // What was said of the primary is not true of the alternatives.
+        // Forget the primary's waits and failure scope, which do not apply to the alternatives.
         call.context = self.context;
         let outcome = Outcome::new(call, result);
-        // In a proxy, the credit that is spent is the user's.
+        // In a proxy the refused credential is the client's own, so the refusal goes back to that
+        // client.
         let is_users = call.proxied && outcome.verdict.refuses_credential();
         match is_unavailable(&outcome) && !is_users {
             false => Ok(outcome.result),
