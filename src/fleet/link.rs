@@ -12,25 +12,26 @@ use crate::telemetry::{EventKind, Observer};
 
 /// How soon a store that failed is tried again. No call waits for that.
 pub(crate) const RETRY: Duration = Duration::from_millis(500);
-/// How long after that a failure is believed, if there were no calls to prompt a try.
+/// How long after that the store still counts as down, if no call has prompted another try.
 const BELIEVED: Duration = Duration::from_secs(2);
 /// Failures this close together are one outage.
 const ONE_OUTAGE: Duration = Duration::from_secs(30);
 
-/// Each key has its own, since a cluster can lose some keys and keep others.
+/// The state of one key's requests to the store. It is per key, since a Redis Cluster can lose some
+/// keys and keep others.
 #[derive(Debug, Default)]
 pub(crate) struct Link {
-    /// A time, not a flag, so that a task that is lost with its runtime blocks nothing for good.
+    /// When the request in flight expires. A flag would stay set if its task's runtime shut down.
     asking_until: Option<Instant>,
     failed_at: Option<Instant>,
     rejoined_at: Option<Instant>,
 }
 
-/// How a question ended.
+/// How a request to the store ended.
 pub(crate) struct Change {
     at: Instant,
     answered: bool,
-    /// When the link's question before it failed, if it did.
+    /// When the link's previous request failed, if it did.
     earlier_failure: Option<Instant>,
 }
 
@@ -43,8 +44,8 @@ impl Link {
         self.failed_at.is_some_and(|at| is_believed(at, now, fleet))
     }
 
-    /// How much longer other processes may be unaware that the store is back. One whose question
-    /// was lost just before then waits for a timeout, for the next try and for its reply.
+    /// How much longer other processes may be unaware that the store is back. At worst one needs a
+    /// timeout, the `RETRY` pause and a reply to find out.
     pub(crate) fn handover_left(&self, now: Instant, fleet: &Fleet) -> Duration {
         self.rejoined_at.map_or(Duration::ZERO, |at| {
             (RETRY + fleet.reply_limit()).saturating_sub(now - at)
@@ -55,7 +56,7 @@ impl Link {
         self.asking_until.is_some_and(|until| now < until)
     }
 
-    /// Whether to ask now. If so, the question counts as on its way.
+    /// Whether to send a request now. If so, marks it as in flight.
     pub(crate) fn start(&mut self, now: Instant, fleet: &Fleet) -> bool {
         let ask = !self.is_asking(now) && self.failed_at.is_none_or(|at| now >= at + RETRY);
         if ask {
@@ -64,7 +65,7 @@ impl Link {
         ask
     }
 
-    /// Notes how a question ended. The result is for [`Reporter::report`].
+    /// Records how a request ended. The result is for [`Reporter::report`].
     pub(crate) fn finish(&mut self, now: Instant, answered: bool) -> Change {
         let earlier_failure = std::mem::replace(&mut self.failed_at, (!answered).then_some(now));
         self.asking_until = None;

@@ -112,8 +112,8 @@ impl Fleet {
         self
     }
 
-    /// How long a caller waits for a reply, or for the news that there is none. It allows for a
-    /// question that was already on its way.
+    /// How long a caller waits for the store: one timeout for a request already in flight, and one
+    /// for its own.
     pub(crate) fn reply_limit(&self) -> Duration {
         self.timeout * 2
     }
@@ -122,8 +122,9 @@ impl Fleet {
         &self,
         mut reply: BoxFuture<'_, Result<T, BoxError>>,
     ) -> Option<T> {
-        // In two halves, so that a process that was itself stalled still has time to read the reply.
-        // It would otherwise add its local share to a rate that the others are using in full.
+        // The timeout runs in two halves, so that a process that was itself stalled still has time
+        // to read the reply. It would otherwise take the store to be down, and spend its local
+        // share on top of the fleet's full rate.
         let reply = match timeout(self.timeout / 2, &mut reply).await {
             Err(_) => timeout(self.timeout / 2, reply).await,
             reply => reply,

@@ -26,7 +26,8 @@ impl Name {
         Self(hasher.0.finalize().into())
     }
 
-    /// Dependencies that show no host have one name, since processes number them differently.
+    /// Dependencies with no name or host share one name, since their `ServiceId`s differ between
+    /// processes.
     pub(crate) fn of_dependency(dependency: &Dependency) -> Self {
         if dependency.is_anonymous() {
             Self::of(())
