@@ -21,13 +21,13 @@ pub(super) struct Race<S, B, F, R> {
     service: S,
     copy: RequestCopy<B>,
     delay: Duration,
-    /// `None` once the hedge has been due.
+    /// Starts the hedge. `None` once it has fired.
     timer: Option<Pin<Box<Sleep>>>,
     hedge: Option<Pin<Box<F>>>,
-    /// The hedge has a call of its own, which started with this many attempts.
+    /// The hedge's own call, whose attempt count started at `attempts_before_hedge`.
     hedge_call: OwnedCall,
     attempts_before_hedge: u32,
-    /// An outcome that was not good enough to end the race, while its body is set aside.
+    /// The first outcome, if it did not end the race, while its body is being buffered.
     early: Option<MaybeDone<BoxFuture<'static, Outcome<R>>>>,
     late: Option<Outcome<R>>,
 }
@@ -68,7 +68,8 @@ where
         let hedge = self.hedge_call.get().attempts;
         call::with(|call| {
             if hedge.count > self.attempts_before_hedge {
-                // Either attempt may be the one that answered, so neither vouches for the other.
+                // The attempts overlapped, so either may have been processed before the one that
+                // answered.
                 call.attempts.count += hedge.count - self.attempts_before_hedge;
                 call.attempts.processed |= hedge.processed;
                 call.attempts.processed_before_last = call.attempts.processed;
@@ -78,7 +79,8 @@ where
         })
     }
 
-    /// The first real answer wins. After anything else, the rival gets its chance.
+    /// A success wins at once, as does a final answer to a safe method. After any other outcome,
+    /// the other attempt is awaited.
     fn poll_winner(
         &mut self,
         mut first: Pin<&mut Option<F>>,
@@ -92,7 +94,7 @@ where
             }
             let call = self.hedge_call.get();
             let has_rival = first.is_some() || self.hedge.is_some();
-            // A write may be rejected, as with a 404 or a 412, only because its rival has just succeeded.
+            // A write may get a 404 or 412 only because the other attempt has just succeeded.
             let is_final = is_answer(outcome.verdict) && call.request.method.is_safe();
             if !has_rival || is_final || outcome.verdict.is_success() {
                 return Poll::Ready(outcome);
@@ -154,7 +156,7 @@ fn is_answer(verdict: Verdict) -> bool {
     verdict.health == Health::Success && !verdict.retry
 }
 
-/// The rival may be queueing for the very slot that this response holds.
+/// Buffers the response to free its concurrency slot, which the other attempt may be waiting for.
 async fn set_aside<R>(mut early: Outcome<R>) -> Outcome<R>
 where
     R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
@@ -164,7 +166,7 @@ where
 }
 
 fn better<R>(early: Outcome<R>, late: Outcome<R>) -> Outcome<R> {
-    // The answer that names the longer wait goes up, where a separate retry layer can read it too.
+    // Return the response with the longer delay, so that a retry layer above obeys it.
     let outranked = late.verdict.retry && early.verdict.delay > late.verdict.delay;
     if late.is_refusal() || outranked || (is_answer(early.verdict) && !late.verdict.is_success()) {
         early

@@ -67,7 +67,7 @@ pub(crate) struct HedgeFuture<P, S, B, F, R> {
 
 type MaybeHedged<P, S, B, F, R> = Option<Box<Hedged<P, S, B, F, R>>>;
 
-/// What a request has only if it may be sent twice.
+/// State that is allocated only for a request that is safe to hedge.
 struct Hedged<P, S, B, F, R> {
     hedger: P,
     latency: Option<Arc<Summarized<Latency>>>,
