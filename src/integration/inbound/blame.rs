@@ -14,9 +14,10 @@ use crate::grpc;
 use crate::policy::DidNotAct;
 use crate::service::{Admission, Gate};
 
-/// A client that allows less than this has not given the handler a fair chance.
+/// A failure does not count if the client's deadline allowed less than this.
 const FAIR_CHANCE: Duration = Duration::from_secs(1);
-/// The upload and the queues may take this long, or a tenth of the deadline if that is less.
+/// A request is late if its upload and queueing took longer than this, or than a tenth of its
+/// deadline.
 const PROMPT_START: Duration = Duration::from_secs(1);
 
 /// Sits below the breaker and the limits, and makes such failures neutral.
@@ -71,7 +72,8 @@ impl Blame {
         complete - call.started > prompt
     }
 
-    /// A handler that passes a deadline on fails in many ways when it is too short, some at once.
+    /// Whether the client's deadline was very short or has passed. A handler that passes it on can
+    /// then fail with any error, even at once.
     fn rushed(&self, call: &Call) -> bool {
         self.clients_deadline.is_some_and(|deadline| {
             deadline - call.started < FAIR_CHANCE || grpc::is_due(Some(deadline))

@@ -145,7 +145,7 @@ impl InboundLayer {
     }
 
     fn take_from_layer(&mut self, slot: Slot, other: &mut Shared) {
-        // A request left unnamed would be known by its URI, which the client writes.
+        // An unnamed request would be keyed by its URI's host, which the client chooses.
         if let Naming::By(name_of) = other.naming.clone() {
             other.naming = Naming::By(Arc::new(move |head| {
                 name_of(head).or_else(|| Some(NAME.to_owned()))

@@ -60,7 +60,7 @@ where
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let Self { layer, inner } = self.clone();
         let (head, body) = request.into_parts();
-        // Watched once here to see who is to blame, and once more by the attempt for its timer.
+        // The upload is tracked twice: here for `Blame`, and by the attempt for its timeouts.
         let (body, upload) = body.into_replay().send();
         let request = Outgoing::from_parts(head, body.into_replay());
         Box::pin(async move { Ok(serve(&layer.0, request, upload, inner).await) })
@@ -108,7 +108,8 @@ fn serve<B: Send + 'static, S: Inner<B>>(
     poll_fn(move |cx| {
         future.as_mut().poll(cx).map(|result| match result {
             Ok(response) => response,
-            // The error cannot tell: the handler may have passed on a refusal of its own call.
+            // The error's kind does not show whether the handler ran: it may have returned the
+            // refusal of its own outbound call.
             Err(error) if future.as_mut().was_sent() => answer::failure(&error, grpc.as_ref()),
             Err(error) => answer::refusal(&error, grpc.as_ref()),
         })

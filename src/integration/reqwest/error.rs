@@ -12,15 +12,17 @@ use reqwest::Url;
 use crate::error::{BoxError, Error, ErrorKind, Fault, Phase};
 use crate::report::{Report, ReportExt, StopReason};
 
-/// `first_hop` is the URL of the request, if it is known that no other request followed it.
+/// Converts reqwest's error. `first_hop` is the URL of the request, if it is known that no redirect
+/// followed it.
 pub(super) fn read(error: reqwest_middleware::Error, first_hop: Option<&Url>) -> Error {
-    // A layer of ours further down has read it already.
+    // One of our layers further down has already diagnosed it.
     if let Some(ours) = Error::find(&error).filter(|ours| is_verdict_on(&error, ours)) {
         let mut same = Error::new(ours.fault()).with_retry_after(ours.retry_after());
         *same.report_mut() = ours.report();
         return same.with_source(error.into());
     }
-    // Later middleware can fail on a call of its own, and can sign the query of this one.
+    // Compare URLs, since later middleware can fail on a request of its own. Ignore the query,
+    // which it may have signed.
     let is_this_request = match (&error, first_hop) {
         (reqwest_middleware::Error::Reqwest(error), Some(asked)) => (error.url())
             .is_some_and(|url| (url.origin(), url.path()) == (asked.origin(), asked.path())),
@@ -36,7 +38,8 @@ pub(super) fn read(error: reqwest_middleware::Error, first_hop: Option<&Url>) ->
     error
 }
 
-/// Ours can also be the cause of a failed upload, or of some other middleware's own call.
+/// Whether `ours` is a lower layer's result for this request. It could also be nested in a failed
+/// upload, or in another middleware's own error.
 fn is_verdict_on(error: &reqwest_middleware::Error, ours: &Error) -> bool {
     match error {
         reqwest_middleware::Error::Reqwest(error) => error.is_body() && is_disguised(ours),
@@ -56,7 +59,7 @@ fn without_urls(error: reqwest::Error) -> BoxError {
     }
 }
 
-/// reqwest's timers are the caller's own, so they say no more about the upstream than a deadline.
+/// A reqwest timeout was set by the caller, so it counts as a deadline, not as an upstream failure.
 pub(super) fn read_in_body(error: reqwest::Error) -> BoxError {
     if error.is_timeout() && Error::find(&error).is_none() {
         let ours = Error::new(Fault::timed_out(Phase::Deadline));
@@ -69,7 +72,8 @@ pub(super) fn read_in_body(error: reqwest::Error) -> BoxError {
         .into()
 }
 
-/// `is_timeout()` and `is_connect()` are false for any error that is not a `reqwest::Error`.
+/// Whether the error must be wrapped in a `reqwest::Error`, without which `is_timeout()` and
+/// `is_connect()` return false.
 fn is_disguised(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Connect)
 }

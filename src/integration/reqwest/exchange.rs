@@ -1,4 +1,4 @@
-//! One attempt through reqwest, told in the terms that the layers understand.
+//! Sends one attempt through reqwest, converting from and to the `http` crate's types.
 
 use std::borrow::Cow;
 use std::future::poll_fn;
@@ -15,8 +15,8 @@ use crate::error::{Error, Fault};
 use crate::report::Report;
 use crate::service::{RedirectDetector, WatchedParts};
 
-/// Hides from the layers above that reqwest takes a request apart, since [`exchange`] reports on
-/// the request itself. Keep the result until then.
+/// Keeps alive the parts that a `RedirectDetector` above watches, since reqwest drops them early
+/// and [`exchange`] has its own detector. Hold the second value until `exchange` returns.
 pub(super) fn take_over(request: Request<reqwest::Body>) -> (Request<reqwest::Body>, impl Send) {
     let (mut head, body) = request.into_parts();
     let watched = (WatchedParts::take_from(&mut head), head.uri.clone());
@@ -49,7 +49,8 @@ where
     let callers_url =
         callers_url.filter(|url| url.fragment().is_none() && head.uri == url.as_str());
     if callers_url.is_some() {
-        // reqwest's conversion is the only way to keep the extensions, and this is quick to parse.
+        // Only reqwest's `TryFrom` keeps the extensions, and it parses the URI. Give it a short
+        // one, and set the real URL afterwards.
         head.uri = Uri::from_static("x://x");
     }
     let mut detector = RedirectDetector::attach(&mut head, watch, tokio::time::Instant::now());
@@ -85,7 +86,7 @@ where
         true => detector.ended_early(),
         false => detector.doubts(&response) || detector.was_copied(),
     };
-    // A layer of ours further down has had a closer look.
+    // A report means that one of our layers further down has already checked for a redirect.
     if (moved || redirected) && response.extensions().get::<Report>().is_none() {
         Report::note_earlier_request(&mut response);
     }

@@ -123,7 +123,7 @@ fn translate(
     let timeout = request.timeout().copied();
     let mut request = outbound(request, callers_extensions).map_err(reqwest::Error::without_url)?;
     let settings = Settings {
-        // It describes this client, so it must not go with the request to a failover service.
+        // `RedirectsOff` describes this client, so it must not reach a failover service.
         redirects_off: request.head.extensions.remove(),
         has_body,
         timeout,
@@ -194,7 +194,8 @@ impl<'a> Service<Request<reqwest::Body>> for Below<'a, '_> {
                 if settings.has_body {
                     request.body_mut().get_or_insert_default();
                 }
-                // reqwest keeps it among the extensions, where a reused set may hold an old one.
+                // reqwest stores the timeout in the extensions, which may hold one from an earlier
+                // request.
                 if request.timeout() != settings.timeout.as_ref() {
                     *request.timeout_mut() = settings.timeout;
                 }
@@ -208,7 +209,8 @@ impl<'a> Service<Request<reqwest::Body>> for Below<'a, '_> {
     }
 }
 
-/// Shows earlier middleware what later middleware noted, but not what holds for this call alone.
+/// Copies the extensions that later middleware added back to the caller's, except those that apply
+/// to this call alone.
 fn hand_back(mut noted: Extensions, callers: &mut Extensions) {
     noted.remove::<Deadline>();
     noted.remove::<RequestPolicy>();

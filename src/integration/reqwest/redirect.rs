@@ -33,7 +33,8 @@ impl RequestInitialiser for RedirectsOff {
     }
 }
 
-/// States the length that reqwest would state, so that there is a header for a redirect to drop.
+/// Sets the `Content-Length` that reqwest would send, so that the `RedirectDetector` has a header
+/// to watch.
 pub(super) fn state_length(request: &mut Request<Body>) {
     let expects_content = matches!(
         *request.method(),

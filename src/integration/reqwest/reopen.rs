@@ -1,9 +1,10 @@
 //! Carries a body that can be opened again through `reqwest::Body`, which has no way to give back
 //! what it wraps.
 //!
-//! The only value that can come out whole is an error, so on request the body fails one poll with
-//! an error that holds its source. Each `reqwest::Body` adds a wrapper to an error. One wrapper thus
-//! proves that no middleware has put a body of its own around ours, which reopening would bypass.
+//! The only value that can come out whole is an error. So during [`unwrap`] the body fails one poll
+//! with an error that holds its `Source`. Each `reqwest::Body` wraps that error once, so exactly
+//! one wrapper proves that no middleware has put its own body around ours. Reopening would bypass
+//! such a body.
 
 use std::cell::Cell;
 use std::error::Error as StdError;
@@ -23,7 +24,8 @@ use crate::error::BoxError;
 #[derive(Clone, Copy, PartialEq)]
 enum Probe {
     Off,
-    /// Asking for the size has no effect, so it is how to find out whether a body is worth a poll.
+    /// `unwrap` is calling `size_hint`, which has no side effect, to see whether a [`Wrapped`] is
+    /// inside.
     Looking,
     Found,
     HandedOver,

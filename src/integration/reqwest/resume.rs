@@ -1,9 +1,9 @@
-//! Gets a response body back to the middleware below the stack.
+//! Lets a response body send a resumption through the middleware below our layer.
 //!
 //! `Next` is borrowed from the caller's `send`, and the only way to get another is to run a request
-//! through the client from the top. Earlier middleware has already had its say on this download, so
-//! that request serves only to reach the stack. The stack then sends the real one, and hands the
-//! response straight to the body.
+//! through the client from the top. Earlier middleware has already processed the download's
+//! request, so this carrier request serves only to reach our layer. The layer then sends the real
+//! request, and passes the response to the body over a channel.
 
 use std::future::pending;
 use std::pin::pin;
@@ -24,7 +24,8 @@ use crate::error::{Error, Fault};
 use crate::policy::Deadline;
 use crate::retry::{Resend, resend};
 
-/// Earlier middleware may be waiting for something that the download itself holds.
+/// How long the carrier request may take to reach our layer. Earlier middleware may be waiting for
+/// something, such as a permit, that the download itself holds.
 const TIME_TO_ARRIVE: Duration = Duration::from_secs(30);
 
 /// Lets the layers of a reqwest-middleware client [resume](crate::RetryLayer::resume_downloads)
@@ -136,7 +137,8 @@ async fn reenter(
     let job = job.clone();
     extensions.insert(Reentry { layer, job });
     let carrying = pin!(client.execute_with_extensions(carrier, &mut extensions));
-    // The layer never answers the carrier, so that one ends only if it does not arrive.
+    // Our layer never answers the carrier, so `carrying` ends only if earlier middleware stopped
+    // it.
     let overdue = pin!(overdue);
     match select(result, select(carrying, overdue)).await {
         Either::Left((Ok(result), _)) => result,

@@ -26,8 +26,9 @@ impl ReplayBody for tonic::body::Body {
 
 /// Reads one frame ahead, without waiting, so that the last frame is known to be the last.
 ///
-/// tonic never says so itself. A unary message would then look like an open stream until the
-/// server had read it all: it would have no attempt clock, and no replay if larger than the cap.
+/// tonic's body does not report `is_end_stream` after its last frame. A unary message would then
+/// look like an open stream until the server had read it all: the attempt timeout would not start,
+/// and one larger than the replay cap could not be retried.
 struct KnownEnd {
     source: tonic::body::Body,
     next: Item,

@@ -21,7 +21,8 @@ impl ReportExt for Status {
         let mut report = Report::read_from(self.metadata().as_ref())
             .or_else(|| Error::find(self).map(Error::report))
             .unwrap_or(Report::FIRST_TRY);
-        // The response headers were good, and they committed the call.
+        // The call succeeded at its headers and failed in the stream, when it was too late to
+        // retry.
         if report.stop == StopReason::Succeeded {
             report.stop = StopReason::NotRetryable;
         }
