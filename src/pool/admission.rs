@@ -121,7 +121,8 @@ impl<'a, B> Search<'a, B> {
         (self.binding.as_ref()).is_none_or(|binding| binding.bind(member.id))
     }
 
-    /// Makes the call one to this member, whose quota is its own if its credential is.
+    /// Points the call at this member. A member with its own credential has one quota, whoever the
+    /// caller is.
     fn address(&self, call: &mut Call, member: &Endpoint<B>) {
         let (name, is_own) = (member.name.clone(), member.address.has_own_credential);
         call.dependency.become_member(name, member.instance);
@@ -177,7 +178,7 @@ impl<'a, B> Search<'a, B> {
         wake.map(|wake| named.map_or(wake, |named| named.min(wake)))
     }
 
-    /// The times still to come at which members have told this call to return.
+    /// The future times at which the delays that members gave this call end.
     fn named_times(&self, call: &Call) -> impl Iterator<Item = Instant> {
         let visits = (call.visits.as_ref()).map(|visits| visits.members.lock().clone());
         let times = visits.into_iter().flatten().filter_map(|it| it.not_before);

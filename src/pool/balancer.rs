@@ -8,7 +8,8 @@ use rand::rngs::SmallRng;
 use super::load::{Averages, Ending, Flight, Load, Moment};
 use crate::jitter;
 
-/// A rival must be this many times cheaper, so that noise does not override the weights.
+/// Another member must be this many times cheaper to replace the first, so that noise does not
+/// override the weights.
 const MARGIN: f64 = 1.5;
 
 pub(super) trait Circuit {
@@ -200,10 +201,12 @@ impl<T: Circuit> Balancer<T> {
         self.slots[pick.index].load.start(now, pick.is_probe)
     }
 
-    /// Returns whether the attempt says anything of the member as it is now.
+    /// Records the result. Returns false if it is stale: a probe has reset the member's statistics
+    /// since the attempt began.
     pub(super) fn end(&mut self, index: usize, flight: Flight, ending: Ending, time: f64) -> bool {
         let (answered, took) = (ending == Ending::Answered, time - flight.sent);
-        // If all failed together they may all be back, and this one must not get every call.
+        // If every member was out they may all be back, so probe the others soon, or this one would
+        // get every call.
         if answered && flight.is_probe && !self.slots.iter().any(Slot::is_serving) {
             let others = self
                 .slots
@@ -221,7 +224,8 @@ impl<T: Circuit> Balancer<T> {
 }
 
 impl<T> Slot<T> {
-    /// `roll` is a random number in `0..1`, by which a member that is being eased in sits out.
+    /// `roll` is a random number in `0..1`. A member in slow start is skipped if it is above the
+    /// member's readiness.
     #[inline]
     fn cost(&self, now: f64, typical: &Averages, rival: &Self, roll: f64) -> f64 {
         let crowd = 1.0 + f64::from(self.load.in_flight) * self.crowding;

@@ -11,7 +11,7 @@ use crate::call::Call;
 use crate::dependency::fingerprint;
 use crate::state::{Evictable, Keyed};
 
-/// For a key that the pool cannot learn of from the call, as when a task was spawned in between.
+/// The header to read if the call does not name one, as when a layer in between spawned a task.
 const USUAL_HEADER: HeaderName = HeaderName::from_static("idempotency-key");
 
 /// Where one idempotency key has gone.
@@ -50,7 +50,7 @@ impl Binding {
         is_free
     }
 
-    /// An attempt was certainly not processed.
+    /// Uncounts an attempt that was certainly not processed.
     pub(super) fn release(&self) {
         self.0.lock().open -= 1;
     }

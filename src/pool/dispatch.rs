@@ -24,8 +24,8 @@ use crate::service::{Attempt, Gate};
 use crate::state::shutdown;
 use crate::telemetry::EventKind;
 
-/// A call that has tried this many members moves on no more, so a large pool does not multiply the
-/// load of an outage. It still moves on from a refused credential, which is then set aside.
+/// The most members that a call moves through, so that a large pool does not multiply the load of
+/// an outage. A refused credential is exempt, since that member is then set aside.
 const MAX_VISITS: usize = 8;
 
 const OTHER_ORIGIN: Fault =
@@ -135,7 +135,7 @@ async fn attempt<B: Send + 'static>(
             call.now = Instant::now();
         }
         call.emit(EventKind::Picked);
-        // The stack above has announced the first.
+        // The stack above has emitted `Attempt` for the first member.
         if search.is_moving_on {
             let number = call.attempt_number() + 1;
             call.emit(EventKind::Attempt { number });
@@ -183,7 +183,7 @@ async fn attempt<B: Send + 'static>(
     })
 }
 
-/// Errors that say nothing of the dependency as a whole, and still show that this member cannot serve.
+/// Whether the error counts against this member, even if its verdict is neutral.
 fn is_members_fault<B>(error: &Error, lease: &Lease<'_, B>) -> bool {
     match error.kind() {
         ErrorKind::Connect | ErrorKind::CircuitOpen | ErrorKind::NoMember | ErrorKind::Token => {
@@ -202,7 +202,8 @@ fn ending<B>(verdict: Verdict, member: &Endpoint<B>) -> Ending {
         Health::Success if verdict.is_success() => Ending::Answered,
         Health::Success => Ending::Rejected,
         Health::Failure => Ending::Failed,
-        // It costs a write as much as a failure does.
+        // A throttled write that may have been processed cannot move on, so this is as bad as a
+        // failure.
         Health::Throttled if verdict.processed => Ending::Failed,
         _ => Ending::Inconclusive,
     }
@@ -259,7 +260,7 @@ fn should_move_on<B>(
         Err(error) => {
             !verdict.processed && (error.kind() != ErrorKind::Request || error.fault() == UNFIT)
         }
-        // The limit is the caller's own, and holds at every replica.
+        // A proxied client's rate limit is its own, and applies at every replica.
         Ok(_) if call.proxied => false,
         Ok(_) if has_common_limit() => false,
         // One member's delay is no reason to keep the call from the others.
@@ -286,7 +287,8 @@ impl<B> Pool<B> {
         slot.map(|it| it.member.id)
     }
 
-    /// Other keys and later tiers are there to serve when the first are throttled.
+    /// Whether all members are in one tier and use the caller's credential. Otherwise moving on
+    /// after throttling is what the pool is for.
     fn has_only_replicas(&self) -> bool {
         let balancer = self.members.balancer.lock();
         let slots = balancer.slots();

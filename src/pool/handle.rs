@@ -130,7 +130,8 @@ impl<B> Pool<B> {
     pub fn insert<Kind>(&self, member: impl IntoMember<B, Kind>) -> Arc<str> {
         let mut member = member.into_member();
         member.address.keep_credentials |= self.has_replicas && !member.address.has_own_credential;
-        // Declared before the lock, since dropping it runs the user's code.
+        // Declared first so that it is dropped after the lock is released: dropping a member runs
+        // the user's code.
         let _replaced;
         let mut balancer = self.members.balancer.lock();
         let find = |name: &str| (balancer.slots().iter()).position(|it| *it.member.name == *name);
@@ -166,7 +167,7 @@ impl<B> Pool<B> {
         let loads: Vec<_> = (balancer.slots().iter())
             .map(|slot| (slot.member.clone(), slot.load.clone()))
             .collect();
-        // Looking at a circuit can run a hook.
+        // Reading a circuit's status can run the user's hook, so release the lock first.
         drop(balancer);
         let statuses = loads.into_iter().map(|(member, load)| {
             let (state, counts) = member.circuit.status();

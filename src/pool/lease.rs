@@ -39,7 +39,8 @@ impl<'a, B> Lease<'a, B> {
             .is_some_and(|flight| time - flight.sent > 2.0 * flight.expected)
     }
 
-    /// Returns whether the attempt says anything of the member as it is now.
+    /// Records the result. Returns false if it is stale: the member has left, or a probe has reset
+    /// its statistics.
     pub(super) fn end(&mut self, ending: Ending) -> bool {
         let Some(flight) = self.flight.take() else {
             return false;

@@ -4,15 +4,16 @@
 const GAIN: f64 = 1.0 / 8.0;
 /// A rejection such as a 404 weighs less, since it is usually the request's own fault.
 const REJECTION_GAIN: f64 = GAIN / 4.0;
-/// A member with this much more of its calls in error than a rival gets no credit for being faster.
-/// It takes two failures close together.
+/// A member whose error rate exceeds another's by this much gets no credit for being faster. It
+/// takes two failures close together.
 const UNRELIABLE: f64 = 1.2 * GAIN;
 /// Differences in latency under this are noise.
 const RESOLUTION: f64 = 0.001;
 /// A member that was passed over is probed after either of these times and numbers of picks. So
 /// probes are at most 1% of a busy pool's calls, and 10% of a quiet one's.
 const PROBE_AFTER: [(f64, u64); 2] = [(2.0, 100), (30.0, 10)];
-/// A call that cannot be repeated waits this much longer to be a probe, so one that can goes first.
+/// A member must be unused for this much longer before a call that is not repeatable probes it, so
+/// that repeatable calls take the risk first.
 const CAUTION: f64 = 1.0;
 /// A member that has recovered goes from a quarter of its share to all of it in this time.
 const SLOW_START: f64 = 2.0;
@@ -74,8 +75,8 @@ impl Averages {
         };
     }
 
-    /// One failure triples the cost. It grows without bound, since a member that always errs
-    /// quickly never has calls in flight to count against it.
+    /// One failure triples the cost. The cost has no upper bound, or a member that fails fast would
+    /// look cheap for having few calls in flight.
     #[inline]
     fn cost(&self, latency: f64) -> f64 {
         (latency + RESOLUTION) / (1.0 - self.errors).powi(8)
@@ -86,13 +87,14 @@ impl Averages {
 pub(super) struct Load {
     pub(super) averages: Averages,
     pub(super) in_flight: u32,
-    /// Counts the recoveries. Attempts from before one say nothing of the member as it is now.
+    /// Incremented when a successful probe resets the statistics. Results from an earlier epoch are
+    /// ignored.
     epoch: u32,
     /// When it last answered, or was last idle.
     heard: f64,
     picked: Moment,
     recovered: Option<f64>,
-    /// Of its credential, since it last answered.
+    /// Refusals of its credential since it last answered.
     refusals: u8,
 }
 
@@ -102,8 +104,8 @@ impl Load {
         self.averages.latency.or(pool.latency).unwrap_or_default()
     }
 
-    /// The cost of one call, beside a rival's. Silence counts as latency, so a member that hangs
-    /// grows dear long before any call times out.
+    /// The cost of one call, for comparison with `rival`. The time since its last answer counts as
+    /// latency, so a member that hangs is avoided long before any call times out.
     #[inline]
     pub(super) fn cost(&self, now: f64, pool: &Averages, rival: &Self) -> f64 {
         let mut latency = self.latency(pool);
@@ -127,7 +129,7 @@ impl Load {
         self.refusals >= REFUSALS
     }
 
-    /// How much of its share it may have.
+    /// The fraction of its usual traffic that it may have during slow start.
     #[inline]
     pub(super) fn readiness(&self, now: f64) -> f64 {
         (self.recovered).map_or(1.0, |at| 0.25 + 0.75 * (now - at) / SLOW_START)
@@ -137,7 +139,7 @@ impl Load {
     pub(super) fn is_due_a_probe(&self, now: Moment, repeatable: bool) -> bool {
         let rest = now.time - self.picked.time;
         if self.is_set_aside() {
-            // Such a probe costs no call, which moves on.
+            // Any call may be this probe: if the credential is refused again, the call moves on.
             return rest >= crate::target::SET_ASIDE_FOR.as_secs_f64();
         }
         let rest = rest - if repeatable { 0.0 } else { CAUTION };
@@ -164,7 +166,7 @@ impl Load {
         }
     }
 
-    /// Returns whether the attempt says anything of the member as it is now.
+    /// Records the result. Returns false if it is from an earlier epoch.
     pub(super) fn end(
         &mut self,
         flight: Flight,

@@ -131,8 +131,8 @@ pub(super) struct Endpoint<B> {
 }
 
 impl<B> Endpoint<B> {
-    /// A credential with no origin belongs to the first that it is sent to. Another may be where a
-    /// layer above was redirected.
+    /// A member with a credential and no origin accepts only the first origin that it is used for.
+    /// A redirect followed above the pool could otherwise send the credential elsewhere.
     pub(super) fn may_be_sent_to(&self, uri: &Uri) -> bool {
         let origin = || Origin::of(uri).map(|origin| origin.id());
         !self.address.has_own_credential

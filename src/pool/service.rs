@@ -27,8 +27,8 @@ impl<A: ReplayBody<Sent = B>, B: Send + 'static> Service<Request<A>> for Pool<B>
     }
 }
 
-/// Judges members by the rules of the stack above, and times them in its place. Only then is a
-/// timeout known to be one member's, and a wait for quota no part of it.
+/// Copies the classifiers and time limits of the call above. The pool enforces the limits itself,
+/// so that a timeout is charged to one member and excludes the wait for quota.
 fn take_over(call: &mut Call, above: &mut Call) {
     call.repeatable |= call.context.repeatable_above;
     // One member's delay does not hold a hedge back from the others.
