@@ -81,7 +81,8 @@ impl Cache {
         });
     }
 
-    /// Does what a lookup says, by the call's deadline and unless the client shuts down.
+    /// Returns the token, waiting for a fetch if `lookup` says so. The deadline or a shutdown ends
+    /// the wait.
     pub(super) async fn get(
         &self,
         lookup: Lookup,

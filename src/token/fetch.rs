@@ -1,6 +1,6 @@
 //! One run of the user's token source.
 //!
-//! It has a task of its own, so it goes on whatever becomes of the call that asked for it.
+//! It runs in its own task, so it finishes even if the call that asked for it is cancelled.
 
 use std::error::Error as StdError;
 use std::fmt;
@@ -121,8 +121,8 @@ impl Running {
     }
 }
 
-/// Runs the source inside a call that says so. Any request that it makes through this crate's
-/// layers inherits that, and waits neither for this token nor behind the calls that do.
+/// Runs the source with `Context::fetching_for` set. Requests that it makes through this crate's
+/// layers then wait neither for this token nor behind the calls that do.
 async fn ask(cache: &Cache) -> Result<Token, BoxError> {
     let mut call = begin(None, ServiceId::UNUSED, &Request::new(()).into_parts().0);
     call.get().context.fetching_for = Some(cache.id);

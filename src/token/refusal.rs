@@ -17,14 +17,16 @@ const UNAUTHENTICATED: u8 = 16;
 
 #[derive(Clone, Copy)]
 pub(super) struct Refusal {
-    /// It shows that the server did not act.
+    /// The refusal proves that the server did not process the request.
     is_proof: bool,
-    /// The server named a time to come back, which a repeat at once would break.
+    /// The server sent a delay, such as `Retry-After`, so the request must not be sent again at
+    /// once.
     names_a_delay: bool,
 }
 
 impl Refusal {
-    /// Reads a result that has just come up, and corrects the call's record of it.
+    /// `Some` if the result refuses the token. If it proves that the request was not processed,
+    /// records that in the call.
     pub(super) fn of<R>(
         layer: &TokenLayer,
         call: &mut Call,
@@ -38,7 +40,7 @@ impl Refusal {
             _ if call.request.grpc && is_unauthenticated(headers) => layer.trusts_unauthenticated,
             _ => return None,
         };
-        // After a redirect or a retry below, it speaks only for the last request.
+        // After a redirect or a retry below, a 401 proves nothing about the earlier requests.
         let is_proof =
             says_unapplied && !call.attempts.processed_before_last && !forbids_a_repeat(headers);
         call.attempts.processed &= !is_proof;
@@ -73,8 +75,8 @@ fn forbids_a_repeat(headers: &HeaderMap) -> bool {
     rulings.any(|ruling| ruling.eq_ignore_ascii_case("false"))
 }
 
-/// Replaces a token that a gRPC server refuses in trailers. That call is past sending again, but
-/// the next one need not fail too.
+/// Replaces a token that a gRPC server refuses in trailers. It is too late to send that call again,
+/// but the next one gets a new token.
 pub(super) struct TrailerWatcher {
     pub(super) cache: Arc<Cache>,
     pub(super) fetch_timeout: Duration,

@@ -16,24 +16,25 @@ const SHORTEST_USE: Duration = Duration::from_millis(100);
 
 /// The pause after a failed fetch doubles from the first of these to the second.
 const PAUSE: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(2));
-/// A fetch that is this late in reporting is on a runtime that nobody drives any more.
+/// A fetch that has not reported this long after its timeout is taken as lost, as when its runtime
+/// is no longer polled.
 const OVERDUE: Duration = Duration::from_secs(1);
 
-/// Refusals may replace the token this many times in a row...
+/// Refusals may replace the token this many times in a burst.
 const REPLACEMENTS_AT_ONCE: u32 = 3;
-/// ...and then once in this time...
+/// After that, they may replace it once in this time.
 const REPLACEMENT_COST: Duration = Duration::from_secs(10);
-/// ...or in this time, while the new tokens do get the refused requests through.
+/// The same, while the new tokens do get the refused requests through.
 const USEFUL_REPLACEMENT_COST: Duration = Duration::from_secs(1);
-/// How long new calls wait for a refused token's replacement. The refusal may have been about one
-/// route, so after that they try the token that there is.
+/// How long new calls wait for a refused token's replacement. After that they use the old token,
+/// since the refusal may have been about one route only.
 const DOUBT: Duration = Duration::from_secs(2);
 
 /// A token that is ready to send.
 #[derive(Clone)]
 pub(super) struct Issued {
     pub(super) header: HeaderValue,
-    /// That of the fetch which brought it.
+    /// The serial number of the fetch that brought it.
     pub(super) serial: u64,
 }
 
@@ -70,7 +71,7 @@ pub(super) struct Renewal {
     fetches: u64,
     /// How many fetches in a row have failed, and when the next may start.
     failures: Option<(u32, Instant)>,
-    /// When the cost of the replacements so far will have been paid.
+    /// Rate-limits replacements: each moves this time `REPLACEMENT_COST` further into the future.
     paid_off: Option<Instant>,
 }
 

@@ -55,7 +55,8 @@ impl<S> Signer<'_, S> {
     {
         let (layer, cache) = (self.layer, &self.layer.cache);
         let (copy, now, deadline) = call::with(|call| {
-            // A quota that is learned further down must outlast each token.
+            // Identify the credential by this layer, not by the token, so that a quota learned
+            // below survives a renewal.
             let others = credential(&request.head);
             call.context.credential = NonZeroU64::new(others.wrapping_add(cache.id.get()));
             let copy = RequestCopy::of(call, &request, call.replay_cap);
@@ -117,12 +118,14 @@ impl<S> Signer<'_, S> {
             if !last.set_aside(Instant::now(), Some(&mut copy.body)).await {
                 return Err(StopReason::BodyNotReplayable);
             }
-            // Even if the token is there already, the layers above must see a wait.
+            // Yield even if the token is ready, so that the layers above see `Reached::TOKEN` and
+            // restart their timeouts.
             tokio::task::yield_now().await;
             let token = match cache.get(lookup, deadline).await {
                 _ if shutdown::has_begun() => return Err(StopReason::ShuttingDown),
                 Ok(token) => token,
-                // No caller sees a resumption's 401, and a download outwaits a failed fetch.
+                // A resumption returns the fetch's error in place of the 401, since the retry layer
+                // tries again after a failed fetch.
                 Err(error) if resumes && error.kind() == ErrorKind::Token => {
                     (last.result, last.verdict) = (Err(error), Verdict::REFUSED);
                     return Err(StopReason::Refused);
@@ -164,7 +167,7 @@ fn why_unsent(error: Error) -> StopReason {
     }
 }
 
-/// Runs a wait that the layers above must not hold against the upstream.
+/// Runs a wait that does not count towards the attempt's timeouts or the upstream's latency.
 async fn off_the_clock<T>(wait: impl Future<Output = T>) -> T {
     let result = Reached::TOKEN.during(wait).await;
     call::with(|call| call.now = Instant::now());
