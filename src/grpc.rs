@@ -10,11 +10,12 @@ use crate::header::{self, has_content_type};
 pub(crate) static STATUS: HeaderName = HeaderName::from_static("grpc-status");
 pub(crate) static TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 pub(crate) static PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
-/// Where a pushback goes once it has been acted on.
+/// The name that [`rename_pushback`] gives to a pushback.
 pub(crate) static UPSTREAM_PUSHBACK: HeaderName =
     HeaderName::from_static("upstream-retry-pushback-ms");
-/// No response has this header, and tonic strips it from everything that it sends. So a handler
-/// that passes a status on does not pass on the report, which would be false for its own caller.
+/// Carries the call's report into a `tonic::Status`. Servers do not send this reserved header, and
+/// tonic strips it from what it sends, so a handler that returns the status does not pass the
+/// report on to its own caller.
 pub(crate) static REPORT: HeaderName = HeaderName::from_static("grpc-message-type");
 pub(crate) static PREVIOUS_ATTEMPTS: HeaderName =
     HeaderName::from_static("grpc-previous-rpc-attempts");
@@ -67,7 +68,8 @@ pub(crate) enum Pushback {
 }
 
 pub(crate) fn pushback(headers: &HeaderMap) -> Pushback {
-    // Only beside a report was it renamed by a layer below, and not by a server that passed it on.
+    // Trust the renamed header only if a layer below added a report. Without one, the server
+    // forwarded it from a call of its own.
     let renamed = headers.contains_key(&REPORT) && !headers.contains_key(&PUSHBACK);
     let name = if renamed {
         &UPSTREAM_PUSHBACK
@@ -107,7 +109,8 @@ pub(crate) fn is_due(deadline: Option<Instant>) -> bool {
     deadline.is_some_and(|deadline| deadline <= Instant::now() + CLOCK_SLACK)
 }
 
-/// A server that runs out of the time we gave it may say so just before our own timer fires.
+/// Whether the status is the server enforcing our `grpc-timeout`, which can arrive just before our
+/// own timer fires.
 #[inline]
 pub(crate) fn echoes_the_deadline(headers: &HeaderMap, deadline: Option<Instant>) -> bool {
     deadline.is_some()

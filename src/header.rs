@@ -9,7 +9,7 @@ use jiff::civil::DateTime;
 use jiff::tz::Offset;
 
 pub(crate) const IDEMPOTENCY_KEY: &str = "idempotency-key";
-/// The server's own ruling on whether to send the request again.
+/// Says whether to send the request again: `true` or `false`.
 pub(crate) const SHOULD_RETRY: &str = "x-should-retry";
 
 /// The three forms of an HTTP date, without weekday and zone.

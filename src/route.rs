@@ -4,7 +4,7 @@ use http::Method;
 
 use crate::dependency::fingerprint;
 
-/// A hash of the method and the path, in which every id is the same.
+/// A hash of the method and the path, ignoring segments that look like ids.
 ///
 /// An id that looks like a word makes a route of its own. Trouble then shows on many routes at
 /// once, and is treated as the whole dependency's.

@@ -14,6 +14,7 @@ use crate::service::{Admission, Gate, is_held};
 use crate::state::{Keyed, QueueLimits, WaitQueue};
 use crate::telemetry::Cause;
 
+/// The gate that limits the calls in flight.
 #[derive(Clone, Debug)]
 pub(crate) struct Bulkhead {
     pub(super) size: Size,

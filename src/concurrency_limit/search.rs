@@ -1,23 +1,25 @@
 //! Finds the concurrency that keeps an upstream busy without building a queue in it.
 //!
-//! The limit grows while latency stays near the unloaded one. When latency rises, and now and then
-//! anyway, the limit is at least halved until that stops helping. The latency measured there is the new
-//! unloaded one, so a slower upstream is told apart from a fuller one.
+//! The limit grows while latency stays near the unloaded latency. When latency rises, and
+//! periodically in any case, a descent starts: the limit is at least halved each round until
+//! latency stops falling. That latency becomes the new unloaded one, which tells an upstream that
+//! has become slower from one that is queueing.
 
 use std::time::Duration;
 
 const INITIAL_LIMIT: f64 = 20.0;
-/// The latency aimed for, in unloaded latencies. Above 1, so that the upstream never idles.
+/// The target latency, as a multiple of the unloaded one. Above 1, so that the upstream never
+/// idles.
 const AIM: f64 = 1.4;
-/// The latency, in unloaded latencies, that starts a descent.
+/// The latency that starts a descent, as a multiple of the unloaded one.
 const ALARM: f64 = 1.8;
 /// Halving the limit helped if latency fell below this share of what it was.
 const HELPED: f64 = 0.8;
 const MAX_GROWTH: f64 = 1.25;
 /// The share of overload answers in a round that is put down to chance.
 const TOLERATED_OVERLOAD: f64 = 0.05;
-/// A whole flight of alarming answers in a row, and at least this many, starts a descent at once.
-/// A very slow answer counts as up to four.
+/// A descent starts mid-round after this many answers in a row above `ALARM`, or the round's peak
+/// of calls in flight if that is more. A very slow answer counts as up to four.
 const ALARMING_STREAK: f64 = 9.0;
 const MIN_ROUND: u32 = 20;
 const ROUNDS_BETWEEN_DESCENTS: u32 = 60;
@@ -123,7 +125,8 @@ impl Search {
         self.round_number += 1;
     }
 
-    /// Cutting a limit that was never reached would change nothing.
+    /// The part of the limit that this round used. Cuts start from here, since cutting the unused
+    /// part would change nothing.
     fn used(&self) -> f64 {
         self.limit.min(self.round.peak.into())
     }
@@ -132,7 +135,8 @@ impl Search {
         let (round, used) = (&self.round, self.used());
         let overloaded = f64::from(round.overloaded) / f64::from(round.answered + round.overloaded);
         let samples = f64::from(round.answered + round.overloaded);
-        // A cut ends a real overload, so what is left after one does not depend on the limit.
+        // A cut ends a real overload, so overload answers that remain after one count as
+        // background.
         if std::mem::take(&mut self.was_cut) && overloaded < 0.5 {
             self.background += (overloaded - self.background) / 2.0;
         } else if overloaded < self.background {

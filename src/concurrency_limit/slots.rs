@@ -64,7 +64,7 @@ impl Limiter for Slots {
             Limit::Adaptive(search) if self.taken < search.limit() => {
                 search.note_in_flight(self.taken + 1)
             }
-            // A release wakes the head.
+            // No timer is needed: releasing a slot wakes the first waiter.
             _ => return Err(clock::FOREVER),
         }
         self.taken += 1;

@@ -56,7 +56,8 @@ fn ends_in_key(name: &[u8]) -> bool {
         || name.ends_with(b"h_token")
 }
 
-/// A signed header names its key first, except in OAuth 1. The signature after it is new on every request.
+/// Cuts a signed header, such as AWS SigV4 or OAuth 1, down to the field that names its key. The
+/// signature changes with every request.
 #[inline]
 fn without_signature(value: &[u8]) -> &[u8] {
     if value.starts_with(b"Bearer ") {

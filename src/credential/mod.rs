@@ -29,7 +29,7 @@ fn tail(name: &[u8]) -> u64 {
     }
 }
 
-/// Every header of every request comes here, so this compares numbers and leaves text for the rest.
+/// A quick filter on the name's last six bytes, since it runs for every header of every request.
 #[inline]
 pub(crate) fn may_be_credential(name: &[u8]) -> bool {
     let ending = tail(name);

@@ -97,7 +97,7 @@ impl Dependency {
         self.id
     }
 
-    /// The same request's dependency as one member of a pool.
+    /// Makes the dependency one member of a pool.
     pub(crate) fn become_member(&mut self, name: Arc<str>, id: u64) {
         (self.name, self.id) = (Some(name), id);
     }

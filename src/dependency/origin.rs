@@ -10,7 +10,7 @@ use super::fingerprint;
 pub(crate) struct Origin<'a> {
     scheme: &'a str,
     host: &'a str,
-    /// It is known to have no capitals.
+    /// The authority is known to have no userinfo and no capitals.
     plain: bool,
 }
 
@@ -38,8 +38,8 @@ impl<'a> Origin<'a> {
         })
     }
 
-    /// The host without its port. A port that is no number is a password that an unescaped `/`,
-    /// `?` or `#` cut short, and what stands before it is then a user's name.
+    /// The host without its port. `None` if the port is not a number: the text is then
+    /// `user:password`, cut short by an unescaped `/`, `?` or `#`, and must not be shown.
     pub(crate) fn address(&self) -> Option<&'a str> {
         match self.host.rsplit_once(':') {
             Some((address, port)) if !port.ends_with(']') => {
@@ -66,8 +66,8 @@ impl<'a> Origin<'a> {
     }
 }
 
-/// May be wrongly true, which costs only time. Of the bytes in an authority, `@` and the capitals
-/// have bit 6 without bit 5, as do only `[`, `]` and `_`; so eight are tested at once.
+/// Tests eight bytes at once: `@` and the capitals have bit 6 set and bit 5 clear. So do `[`, `]`
+/// and `_`, but a false positive costs only time.
 #[inline]
 fn has_userinfo_or_capitals(authority: &[u8]) -> bool {
     let odd = |word: &[u8; 8]| {

@@ -152,7 +152,8 @@ fn likely_fault(cause: ErrorRef<'_>) -> Option<Fault> {
     }
     match as_io(cause).map(io::Error::kind) {
         Some(ConnectionRefused) => Some(Fault::Unreachable),
-        // An open connection can report an unreachable host too, so those prove nothing.
+        // These can all happen on an open connection, even `HostUnreachable`, so the request may
+        // have been sent.
         Some(
             ConnectionReset | ConnectionAborted | NotConnected | BrokenPipe | UnexpectedEof
             | TimedOut | HostUnreachable | NetworkUnreachable | NetworkDown | InvalidData,

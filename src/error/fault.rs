@@ -83,7 +83,7 @@ pub(crate) enum Fault {
     Untrusted,
     /// The connector can never reach such a URL, for this reason.
     Unconnectable(&'static str),
-    /// The connection turned the request away unread, as in a graceful shutdown.
+    /// The request was certainly not processed, as with HTTP/2's `REFUSED_STREAM` or GOAWAY.
     Declined,
     /// The client dropped the request when the connection closed. On HTTP/2 its headers may have left.
     Cancelled,
@@ -95,7 +95,7 @@ pub(crate) enum Fault {
     /// A layer cannot send such a request, for this reason.
     Invalid(&'static str),
     UploadFailed,
-    /// A body that was opened again is not what it was.
+    /// A reopened request body has a different length or modification time.
     UploadChanged,
     BodyBroken,
     /// A body that we stopped reading or sending, for this reason.

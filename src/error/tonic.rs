@@ -37,7 +37,8 @@ pub(super) fn attach_status(mut error: Error) -> Error {
         ErrorKind::RateLimited | ErrorKind::Overloaded | ErrorKind::Refused => {
             Code::ResourceExhausted
         }
-        // The caller's own stream ended the call, so the code is the one that tonic alone gives.
+        // The caller's request stream ended the call, so use the code that tonic gives without
+        // these layers.
         _ if error.own_reset() == Some(h2::Reason::CANCEL) => Code::Cancelled,
         _ if error.fault() == Fault::UploadFailed => Code::Internal,
         _ => Code::Unavailable,

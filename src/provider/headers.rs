@@ -14,7 +14,7 @@ pub(crate) const DELAYS_IN_MILLISECONDS: [&str; 3] =
 pub(crate) const RATE_LIMITED: &str = "x-envoy-ratelimited";
 
 pub(super) const STRIPE_SHOULD_RETRY: &str = "stripe-should-retry";
-/// The server's own ruling on whether to send the request again: `true` or `false`.
+/// Headers that say whether to send the request again: `true` or `false`.
 pub(crate) const RETRY_RULINGS: [&str; 2] = [SHOULD_RETRY, STRIPE_SHOULD_RETRY];
 
 pub(crate) fn remove_retry_rulings(headers: &mut HeaderMap) {

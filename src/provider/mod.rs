@@ -39,7 +39,8 @@ pub(crate) fn needs_body(response: &ResponseView<'_>) -> bool {
     github::may_be_throttling(response) || (may_be_document(response) && may_matter())
 }
 
-/// An outage's error pages are not waited for, so a 5xx must say that it is JSON or XML.
+/// Whether the body may be JSON or XML. A 5xx must say so in `Content-Type`, so that calls do not
+/// wait for error pages during an outage.
 fn may_be_document(response: &ResponseView<'_>) -> bool {
     let labelled = match response.headers().get(CONTENT_TYPE).and_then(header::text) {
         // A request for a stream can have its JSON error labelled as one.

@@ -21,7 +21,8 @@ pub(crate) enum Opening {
 impl Opening {
     /// For a body of JSON. OpenRouter sends its head and then spaces while it waits for a model.
     ///
-    /// A job or a stored response can have an error among its fields, so only a first one counts.
+    /// Only an `error` that is the first field counts, since a job or a stored response can have
+    /// one among its other fields.
     pub(crate) fn of_document(body: &[u8], whole: bool) -> Self {
         const START: &[u8] = br#"{"error""#;
         let bytes = body.iter().filter(|byte| !byte.is_ascii_whitespace());

@@ -29,7 +29,8 @@ impl Report {
             key,
             ..
         } = self;
-        // One that the server passed on must not look, beside a report, like the server's own.
+        // Remove a renamed pushback that the server forwarded. Next to our report, it would be read
+        // as the server's own.
         if !headers.contains_key(&grpc::REPORT) {
             headers.remove(&grpc::UPSTREAM_PUSHBACK);
         }

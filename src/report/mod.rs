@@ -23,8 +23,7 @@ pub struct Report {
     pub(crate) attempts: u32,
     pub(crate) stop: StopReason,
     pub(crate) processed: bool,
-    /// Something before the final answer may have been processed, so that answer cannot vouch
-    /// for the request being untouched.
+    /// An earlier attempt or redirect hop may have been processed, whatever the final answer says.
     pub(crate) processed_earlier: bool,
     pub(crate) key: Option<HeaderValue>,
     pub(crate) backpressure: Option<Backpressure>,

@@ -1,4 +1,4 @@
-//! Makes a request another service's own.
+//! Rewrites a request for another service.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -53,7 +53,8 @@ fn keeping(headers: &HeaderMap, also: &[HeaderName], keep: impl Fn(&str) -> bool
         .collect()
 }
 
-/// The query says what is being asked for, so there only the known secrets are dropped.
+/// Drops only the parameters that are known to be secrets, since the rest say what is being asked
+/// for.
 pub(super) fn without_secret_parameters(target: &PathAndQuery) -> String {
     let secret = |pair: &&str| may_be_secret(pair.split('=').next().unwrap_or_default());
     let kept: Vec<_> = target

@@ -47,7 +47,8 @@ impl Observer {
         let mut both = self.clone();
         for hook in route.hooks_missing_from(self) {
             both.add_hook(Arc::new(move |event| {
-                // The host's circuit keeps the observer of its first call, whichever route that had.
+                // The host's circuit keeps the observer of its first call, which may be this
+                // route's. The route's hook must not get that circuit's changes.
                 let is_circuit = matches!(event.kind, EventKind::CircuitChanged { .. });
                 if !is_circuit || event.dependency.route().is_some() {
                     hook(event);
@@ -61,7 +62,8 @@ impl Observer {
         self.hook.as_deref().unwrap_or_default().iter()
     }
 
-    /// An override is often a clone of its host, and their hook must hear each event once.
+    /// The hooks that `other` lacks. An override is often a clone of its host, and a hook that both
+    /// have must run once.
     fn hooks_missing_from(&self, other: &Self) -> Vec<HookFn> {
         let is_missing = |own: &&HookFn| !other.hooks().any(|hook| Arc::ptr_eq(hook, own));
         self.hooks().filter(is_missing).cloned().collect()

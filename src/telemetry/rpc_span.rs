@@ -33,7 +33,8 @@ pub(crate) const GRPC_CODES: [&str; grpc::LAST_CODE as usize + 1] = [
     "UNAUTHENTICATED",
 ];
 
-/// A proxy's clients can send any path, so it does not take one for the name of a method.
+/// A proxied request's path is not recorded as `rpc.method`, since the proxy's clients can send any
+/// path.
 pub(super) fn describe(dependency: &Dependency, proxied: bool, resend_count: u32) -> Span {
     let method = method(dependency.uri().path()).filter(|_| !proxied);
     tracing::info_span!(
@@ -109,7 +110,7 @@ fn name_of_http(status: StatusCode) -> &'static str {
     }
 }
 
-/// The status is the one that the client makes up, and the type of error tells why.
+/// Records the status that a gRPC client would give this error, and its kind as `error.type`.
 fn record_error(span: &Span, error: &Error) {
     let status = match error.kind() {
         ErrorKind::Timeout => "DEADLINE_EXCEEDED",
