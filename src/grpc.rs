@@ -96,7 +96,7 @@ pub(crate) fn rename_pushback(headers: &mut HeaderMap) {
 
 /// Whether the response is unfinished until its trailers bring a status. gRPC-Web has no trailers.
 #[inline]
-pub(crate) fn owes_status<B>(response: &Response<B>) -> bool {
+pub(crate) fn awaits_status<B>(response: &Response<B>) -> bool {
     let headers = response.headers();
     response.status() == StatusCode::OK
         && is_grpc(headers)
@@ -112,7 +112,7 @@ pub(crate) fn is_due(deadline: Option<Instant>) -> bool {
 /// Whether the status is the server enforcing our `grpc-timeout`, which can arrive just before our
 /// own timer fires.
 #[inline]
-pub(crate) fn echoes_the_deadline(headers: &HeaderMap, deadline: Option<Instant>) -> bool {
+pub(crate) fn reports_our_deadline(headers: &HeaderMap, deadline: Option<Instant>) -> bool {
     deadline.is_some()
         && matches!(status(headers), Some(CANCELLED | DEADLINE_EXCEEDED))
         && is_due(deadline)

@@ -71,7 +71,7 @@ impl ReadAhead {
     }
 
     /// Drops what has not been read, freeing its connection. The body then ends in an error.
-    pub(crate) fn let_go(&mut self) {
+    pub(crate) fn abandon_rest(&mut self) {
         let why = "only the start of this response was kept while waiting to retry";
         self.fail(Fault::Abandoned(why));
     }

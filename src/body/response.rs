@@ -86,7 +86,7 @@ pub(crate) struct BodyState {
     watches: Watches,
     grpc: bool,
     /// The trailers must still bring `grpc-status`. A body that ends without it is broken.
-    owes_status: bool,
+    awaits_status: bool,
     attempts: u32,
     key: Option<Key>,
     bytes_read: u64,
@@ -99,7 +99,7 @@ impl BodyState {
     #[inline]
     pub(crate) fn new(
         grpc: bool,
-        owes_status: bool,
+        awaits_status: bool,
         idle: Option<Duration>,
         deadline: Option<Instant>,
         upload: Option<Upload>,
@@ -107,7 +107,7 @@ impl BodyState {
         Recycled::vacant().fill(Self {
             timer: BodyTimer::new(idle, deadline, upload),
             grpc,
-            owes_status,
+            awaits_status,
             ..Self::default()
         })
     }
@@ -239,7 +239,7 @@ where
     #[inline]
     fn is_end_stream(&self) -> bool {
         match &self.source {
-            _ if self.state.get().is_some_and(|state| state.owes_status) => false,
+            _ if self.state.get().is_some_and(|state| state.awaits_status) => false,
             Source::Original(body) => body.is_end_stream(),
             Source::Boxed(body) => body.is_end_stream(),
         }
@@ -288,10 +288,10 @@ where
                 this.bytes_read += frame.data_ref().map_or(0, Bytes::len) as u64;
                 match frame.trailers_mut() {
                     Some(trailers) if this.grpc => {
-                        if grpc::echoes_the_deadline(trailers, this.timer.deadline()) {
+                        if grpc::reports_our_deadline(trailers, this.timer.deadline()) {
                             return Err(Fault::timed_out(Phase::Deadline));
                         }
-                        if std::mem::take(&mut this.owes_status)
+                        if std::mem::take(&mut this.awaits_status)
                             && !trailers.contains_key(&grpc::STATUS)
                         {
                             return Err(Fault::BodyBroken);
@@ -305,7 +305,7 @@ where
                     None => return Err(Fault::timed_out(Phase::Deadline)),
                 }
             }
-            Poll::Ready(None) if this.owes_status || (is_short && this.resume.is_some()) => {
+            Poll::Ready(None) if this.awaits_status || (is_short && this.resume.is_some()) => {
                 return Err(Fault::BodyBroken);
             }
             Poll::Ready(None) => this.watches.end(BodyEnd::Done),

@@ -13,12 +13,12 @@ use crate::error::{Fault, Phase};
 const SLOWEST_UPLOAD: u64 = 64 * 1024;
 /// When a layer's deadline ends an attempt, that counts as an upstream failure if the attempt ran
 /// for at least this long, or for half of the call's time.
-const FAIR_CHANCE: Duration = Duration::from_secs(1);
+const ENOUGH_TIME: Duration = Duration::from_secs(1);
 /// An attempt that ran for less than this never counts.
-const NO_CHANCE: Duration = Duration::from_millis(10);
+const TOO_LITTLE_TIME: Duration = Duration::from_millis(10);
 /// How long an attempt must have run to count as an upstream failure when the request's own
 /// deadline ends it. One caller's short deadline must not open the circuit for everyone.
-const PATIENT_CALLER: Duration = Duration::from_secs(30);
+const ENOUGH_TIME_FROM_CALLER: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Limit {
@@ -138,8 +138,8 @@ impl AttemptClock {
 
     pub(crate) fn past_deadline(&self, now: Instant, starved: bool) -> Fault {
         let fair = match self.deadline_is_policy {
-            true => ((now - self.call_started) / 2).clamp(NO_CHANCE, FAIR_CHANCE),
-            false => PATIENT_CALLER,
+            true => ((now - self.call_started) / 2).clamp(TOO_LITTLE_TIME, ENOUGH_TIME),
+            false => ENOUGH_TIME_FROM_CALLER,
         };
         Fault::TimedOut {
             phase: Phase::Deadline,

@@ -51,7 +51,7 @@ impl<R> Outcome<R> {
     /// and rewinds `upload`.
     ///
     /// Returns false, and leaves the response whole, if `upload` can no longer be replayed.
-    pub(crate) async fn set_aside<B>(
+    pub(crate) async fn buffer_and_rewind<B>(
         &mut self,
         next_due: Instant,
         upload: Option<&mut Replay<B>>,
@@ -69,7 +69,7 @@ impl<R> Outcome<R> {
         while kept.read(KEPT_BYTES, limit).await.is_some() {}
         let rewound = rewind();
         if rewound {
-            kept.let_go();
+            kept.abandon_rest();
         }
         *response.body_mut() = kept.into_body();
         rewound

@@ -8,7 +8,7 @@ use http::{Extensions, Response};
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Resource {
     /// Implied by a response that has no such extension.
-    Asked,
+    Requested,
     /// A hash of the URL at which redirects ended, without its signature.
     #[cfg(feature = "reqwest")]
     Other(u64),
@@ -18,7 +18,7 @@ pub(crate) enum Resource {
 impl Resource {
     /// `None` if the resource is unknown.
     pub(crate) fn of(extensions: &Extensions) -> Option<Self> {
-        let resource = extensions.get().copied().unwrap_or(Self::Asked);
+        let resource = extensions.get().copied().unwrap_or(Self::Requested);
         (resource != Self::Unknown).then_some(resource)
     }
 

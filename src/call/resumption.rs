@@ -35,7 +35,7 @@ impl Resumption {
 
     /// Whether to wait and try again after an open circuit or a failed token fetch, either of which
     /// may clear by `restarted_by`.
-    pub(crate) fn outwaits<R>(&self, outcome: &Outcome<R>, is_first_failure: bool) -> bool {
+    pub(crate) fn should_wait_out<R>(&self, outcome: &Outcome<R>, is_first_failure: bool) -> bool {
         let time_left = self.restarted_by - Instant::now();
         (outcome.result.as_ref()).is_err_and(|error| match error.kind() {
             ErrorKind::CircuitOpen => error.retry_after().is_some_and(|wait| wait < time_left),

@@ -58,7 +58,7 @@ pub(crate) struct Call {
     pub(crate) deadline: Option<Instant>,
     pub(crate) limits: Limits,
     /// If a stack below has its own time limits, all of `limits` are lifted, not only the defaults.
-    pub(crate) limits_are_borrowed: bool,
+    pub(crate) defers_limits: bool,
     /// The time limits that this call enforces, so that a call above need not.
     pub(crate) enforces: Reached,
     /// The end of any delay, such as `Retry-After`, that the server gave to an attempt or its
@@ -91,7 +91,7 @@ pub(crate) struct Call {
     /// The classification of the latest result.
     pub(crate) verdict: Verdict,
     /// A pool below has already set `verdict` with this call's classifiers.
-    pub(crate) is_judged: bool,
+    pub(crate) is_classified: bool,
     /// The state of the response body, while it passes from one layer to the next.
     pub(crate) body_state: Recycled<BodyState>,
     pub(crate) stop: Option<StopReason>,
@@ -128,7 +128,7 @@ pub(crate) enum WriteBelow {
 
 impl WriteBelow {
     #[inline]
-    pub(crate) fn go_on(&mut self) {
+    pub(crate) fn mark_earlier(&mut self) {
         if *self == Self::Latest {
             *self = Self::Earlier;
         }
@@ -179,7 +179,7 @@ impl Call {
             now,
             deadline: clock::earliest(given_deadline, grpc_deadline),
             limits: Limits::NONE,
-            limits_are_borrowed: false,
+            defers_limits: false,
             enforces: Reached::default(),
             not_before: None,
             visits: None,
@@ -200,7 +200,7 @@ impl Call {
             was_sent: false,
             write_below: WriteBelow::None,
             verdict: Verdict::success(),
-            is_judged: false,
+            is_classified: false,
             body_state: Recycled::NONE,
             stop: None,
         }
@@ -248,10 +248,10 @@ impl Call {
                 if above.visits.is_none() {
                     above.visits.clone_from(&self.visits);
                 }
-                if self.is_judged {
-                    (above.verdict, above.is_judged) = (self.verdict, true);
+                if self.is_classified {
+                    (above.verdict, above.is_classified) = (self.verdict, true);
                 }
-                above.write_below.go_on();
+                above.write_below.mark_earlier();
                 let acted = self.attempts.processed_before_last
                     || (self.attempts.processed && !self.verdict.invited);
                 let is_write = !(self.request.method.is_safe() || above.request.method.is_safe());
@@ -263,7 +263,7 @@ impl Call {
     }
 
     /// Classifies and repeats the request by these settings, in place of those that it began with.
-    pub(crate) fn judge_by(&mut self, shared: &Shared, head: &Parts) {
+    pub(crate) fn apply_rules(&mut self, shared: &Shared, head: &Parts) {
         self.repeatable =
             is_repeatable(Some(shared), head.extensions.get(), head, self.request.grpc);
         self.classifier.clone_from(&shared.classifier);
@@ -332,7 +332,7 @@ impl Call {
     }
 
     /// Applies the server's delay to the other attempt of a hedged pair, if that is still unsent.
-    pub(crate) fn hold_rival(&self, delay: Option<Duration>) {
+    pub(crate) fn delay_other_attempt(&self, delay: Option<Duration>) {
         let not_before = delay.map(|delay| clock::after(Instant::now(), delay));
         if let Some(shared) = &self.not_before {
             let mut shared = shared.lock();

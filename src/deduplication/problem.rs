@@ -109,7 +109,7 @@ impl Problem {
     }
 
     /// Whether asking again with the same key can bring another answer.
-    fn is_passing(&self) -> bool {
+    fn is_temporary(&self) -> bool {
         matches!(
             self,
             Self::StillRunning | Self::StoreUnavailable | Self::Overloaded | Self::ShuttingDown
@@ -144,7 +144,7 @@ impl Problem {
         let headers = response.headers_mut();
         let json = HeaderValue::from_static("application/problem+json");
         headers.insert(header::CONTENT_TYPE, json);
-        if self.is_passing() {
+        if self.is_temporary() {
             headers.insert(header::RETRY_AFTER, RETRY_AFTER_SECONDS.into());
             // Not every client retries a 409 unless told to.
             headers.insert(SHOULD_RETRY, HeaderValue::from_static("true"));
@@ -164,7 +164,7 @@ impl Problem {
             _ => grpc::INVALID_ARGUMENT,
         };
         // A negative pushback says not to try again.
-        let pushback = match self.is_passing() {
+        let pushback = match self.is_temporary() {
             true => i32::from(RETRY_AFTER_SECONDS) * 1000,
             false => -1,
         };

@@ -99,7 +99,7 @@ impl Alternatives {
             // No alternative has seen the key, and nobody has said that it honours one.
             (call.request.keyed, call.key_header) = (false, None);
             (call.classifier, call.reports_attempts, call.quota_settings) = (None, None, None);
-            (call.limits_are_borrowed, call.final_check) = (true, FinalCheck::None);
+            (call.defers_limits, call.final_check) = (true, FinalCheck::None);
             (call.deadline, call.request.grpc)
         });
         let mut is_refused = false;
@@ -114,7 +114,7 @@ impl Alternatives {
                 && safe
                 && in_time
                 && !stops_for_shutdown()
-                && last.set_aside(now, Some(&mut copy.body)).await)
+                && last.buffer_and_rewind(now, Some(&mut copy.body)).await)
             {
                 break;
             }
@@ -142,8 +142,8 @@ impl Alternatives {
             call::with(|call| {
                 let outcome = Outcome::new(call, result.map(|response| response.map(erase)));
                 if !outcome.is_refusal() {
-                    is_refused = outcome.verdict.refuses_credential()
-                        && alternative.answers_for_its_credential();
+                    is_refused =
+                        outcome.verdict.refuses_credential() && alternative.uses_own_credential();
                     (call.stop, last) = (None, outcome);
                     if is_refused {
                         let cause = cause_of(&last.result);

@@ -59,7 +59,7 @@ impl Failover {
 
     /// Whether requests to it carry its own credential and not the caller's, so that a refusal
     /// applies to every call.
-    pub(super) fn answers_for_its_credential(&self) -> bool {
+    pub(super) fn uses_own_credential(&self) -> bool {
         self.address.has_own_credential || !self.address.keep_credentials
     }
 

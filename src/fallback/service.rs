@@ -31,27 +31,27 @@ where
 
     #[inline(always)]
     fn call(&mut self, request: Outgoing<B>) -> Self::Future {
-        let reserve = (self.alternatives.clone())
-            .map(|alternatives| call::with(|call| Reserve::new(alternatives, call, &request)));
-        FallbackFuture::Primary(self.inner.call(request), reserve)
+        let standby = (self.alternatives.clone())
+            .map(|alternatives| call::with(|call| Standby::new(alternatives, call, &request)));
+        FallbackFuture::Primary(self.inner.call(request), standby)
     }
 }
 
 #[pin_project(project = FallbackProjection)]
 pub(crate) enum FallbackFuture<P, B, F, R> {
-    Primary(#[pin] F, Option<Box<Reserve<P, B>>>),
+    Primary(#[pin] F, Option<Box<Standby<P, B>>>),
     Alternatives(BoxFuture<'static, CallResult<R>>),
 }
 
 /// What is kept in case the primary fails.
-pub(crate) struct Reserve<P, B> {
+pub(crate) struct Standby<P, B> {
     alternatives: P,
     copy: Option<RequestCopy<B>>,
     /// The context before the primary added to it.
     context: call::Context,
 }
 
-impl<P: Deref<Target = Alternatives>, B: Send + 'static> Reserve<P, B> {
+impl<P: Deref<Target = Alternatives>, B: Send + 'static> Standby<P, B> {
     #[inline(never)]
     fn new(alternatives: P, call: &mut Call, request: &Outgoing<B>) -> Box<Self> {
         let mut copy = None;
@@ -109,15 +109,15 @@ where
     #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<CallResult<R>> {
         loop {
-            let (primary, reserve) = match self.as_mut().project() {
-                FallbackProjection::Primary(primary, reserve) => (primary, reserve),
+            let (primary, standby) = match self.as_mut().project() {
+                FallbackProjection::Primary(primary, standby) => (primary, standby),
                 FallbackProjection::Alternatives(future) => return future.as_mut().poll(cx),
             };
             let result = ready!(primary.poll(cx));
-            let Some(reserve) = reserve.take() else {
+            let Some(standby) = standby.take() else {
                 return Poll::Ready(result);
             };
-            match call::with(|call| reserve.judge(call, result)) {
+            match call::with(|call| standby.judge(call, result)) {
                 Ok(result) => return Poll::Ready(result),
                 Err(alternatives) => self.set(Self::Alternatives(alternatives)),
             }

@@ -13,7 +13,7 @@ use crate::telemetry::{EventKind, Observer};
 /// How soon a store that failed is tried again. No call waits for that.
 pub(crate) const RETRY: Duration = Duration::from_millis(500);
 /// How long after that the store still counts as down, if no call has prompted another try.
-const BELIEVED: Duration = Duration::from_secs(2);
+const FAILURE_TTL: Duration = Duration::from_secs(2);
 /// Failures this close together are one outage.
 const ONE_OUTAGE: Duration = Duration::from_secs(30);
 
@@ -35,13 +35,13 @@ pub(crate) struct Change {
     earlier_failure: Option<Instant>,
 }
 
-fn is_believed(failed_at: Instant, now: Instant, fleet: &Fleet) -> bool {
-    now < failed_at + RETRY + fleet.timeout + BELIEVED
+fn is_recent(failed_at: Instant, now: Instant, fleet: &Fleet) -> bool {
+    now < failed_at + RETRY + fleet.timeout + FAILURE_TTL
 }
 
 impl Link {
     pub(crate) fn is_down(&self, now: Instant, fleet: &Fleet) -> bool {
-        self.failed_at.is_some_and(|at| is_believed(at, now, fleet))
+        self.failed_at.is_some_and(|at| is_recent(at, now, fleet))
     }
 
     /// How much longer other processes may be unaware that the store is back. At worst one needs a
@@ -96,7 +96,7 @@ impl Outage {
             *links = links.saturating_sub(1);
         }
         while let Some(oldest) = self.down.first_entry()
-            && (*oldest.get() == 0 || !is_believed(*oldest.key(), now, fleet))
+            && (*oldest.get() == 0 || !is_recent(*oldest.key(), now, fleet))
         {
             oldest.remove();
         }

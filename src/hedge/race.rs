@@ -93,14 +93,14 @@ where
                 continue;
             }
             let call = self.hedge_call.get();
-            let has_rival = first.is_some() || self.hedge.is_some();
+            let other_is_running = first.is_some() || self.hedge.is_some();
             // A write may get a 404 or 412 only because the other attempt has just succeeded.
             let is_final = is_answer(outcome.verdict) && call.request.method.is_safe();
-            if !has_rival || is_final || outcome.verdict.is_success() {
+            if !other_is_running || is_final || outcome.verdict.is_success() {
                 return Poll::Ready(outcome);
             }
-            call.hold_rival(outcome.verdict.delay);
-            self.early = Some(maybe_done(Box::pin(set_aside(outcome))));
+            call.delay_other_attempt(outcome.verdict.delay);
+            self.early = Some(maybe_done(Box::pin(buffer_response(outcome))));
         }
         let Some(early) = &mut self.early else {
             return Poll::Pending;
@@ -157,11 +157,11 @@ fn is_answer(verdict: Verdict) -> bool {
 }
 
 /// Buffers the response to free its concurrency slot, which the other attempt may be waiting for.
-async fn set_aside<R>(mut early: Outcome<R>) -> Outcome<R>
+async fn buffer_response<R>(mut early: Outcome<R>) -> Outcome<R>
 where
     R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
 {
-    early.set_aside::<()>(Instant::now(), None).await;
+    early.buffer_and_rewind::<()>(Instant::now(), None).await;
     early
 }
 

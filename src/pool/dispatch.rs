@@ -74,7 +74,7 @@ pub(super) async fn dispatch<B: Send + 'static>(
         let mut next = None;
         if let Some(copy) = copy
             && outcome
-                .set_aside(Instant::now(), Some(&mut copy.body))
+                .buffer_and_rewind(Instant::now(), Some(&mut copy.body))
                 .await
         {
             next = call::with(|call| {
@@ -102,7 +102,7 @@ pub(super) async fn dispatch<B: Send + 'static>(
         (pool.members.common_limit).moved_on(helped || !pool.has_only_replicas(), now);
     }
     call::with(|call| {
-        call.is_judged = best.result.is_ok();
+        call.is_classified = best.result.is_ok();
         best.pass_up(call)
     })
 }

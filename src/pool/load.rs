@@ -14,7 +14,7 @@ const RESOLUTION: f64 = 0.001;
 const PROBE_AFTER: [(f64, u64); 2] = [(2.0, 100), (30.0, 10)];
 /// A member must be unused for this much longer before a call that is not repeatable probes it, so
 /// that repeatable calls take the risk first.
-const CAUTION: f64 = 1.0;
+const UNREPEATABLE_PROBE_DELAY: f64 = 1.0;
 /// A member that has recovered goes from a quarter of its share to all of it in this time.
 const SLOW_START: f64 = 2.0;
 /// A credential that has worked is set aside after this many refusals in a row, since one may be
@@ -142,7 +142,12 @@ impl Load {
             // Any call may be this probe: if the credential is refused again, the call moves on.
             return rest >= crate::target::SET_ASIDE_FOR.as_secs_f64();
         }
-        let rest = rest - if repeatable { 0.0 } else { CAUTION };
+        let rest = rest
+            - if repeatable {
+                0.0
+            } else {
+                UNREPEATABLE_PROBE_DELAY
+            };
         let passed_over = now.picks.wrapping_sub(self.picked.picks);
         (PROBE_AFTER.iter()).any(|&(time, picks)| rest >= time && passed_over >= picks)
     }

@@ -38,7 +38,7 @@ fn take_over(call: &mut Call, above: &mut Call) {
     (call.proxied, call.replay_cap, call.started) =
         (above.proxied, above.replay_cap, above.started);
     if above.limits != Limits::NONE {
-        (call.limits, above.limits_are_borrowed) = (above.limits, true);
+        (call.limits, above.defers_limits) = (above.limits, true);
         call.enforces.add(Reached::LIMITS);
     }
 }

@@ -124,7 +124,7 @@ impl RateGate {
     /// Connects a key's buckets to the fleet, on its first call.
     #[inline(never)]
     #[cfg(feature = "redis")]
-    fn enlist(&self, fleet: &Fleet, queue: &Arc<WaitQueue<Tokens>>, call: &Call, head: &Parts) {
+    fn join_fleet(&self, fleet: &Fleet, queue: &Arc<WaitQueue<Tokens>>, call: &Call, head: &Parts) {
         if queue.read(|tokens| tokens.member.is_some()) {
             return;
         }
@@ -157,7 +157,7 @@ impl RateGate {
             .get_or_insert(self.key(call, head), now, make);
         #[cfg(feature = "redis")]
         if let Some(fleet) = &self.fleet {
-            self.enlist(fleet, &queue, call, head);
+            self.join_fleet(fleet, &queue, call, head);
         }
         queue
     }

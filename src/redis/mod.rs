@@ -21,7 +21,7 @@
 mod connection;
 #[cfg(feature = "deduplication")]
 mod durability;
-mod ledger;
+mod fleet;
 mod script;
 #[cfg(feature = "deduplication")]
 mod store;

@@ -158,8 +158,8 @@ where
                 None,
             ),
         };
-        let is_outwaited = resumption.is_some_and(|it| it.outwaits(&outcome, last.is_none()));
-        if let Some(last) = last.filter(|_| outcome.is_refusal() && !is_outwaited) {
+        let waits_out = resumption.is_some_and(|it| it.should_wait_out(&outcome, last.is_none()));
+        if let Some(last) = last.filter(|_| outcome.is_refusal() && !waits_out) {
             let stop = match outcome.result {
                 Err(error) if error.fault() == Fault::Expired => StopReason::Deadline,
                 Err(error) if error.fault() == Fault::ShuttingDown => StopReason::ShuttingDown,
@@ -174,7 +174,7 @@ where
             return ControlFlow::Break(outcome.pass_up(call));
         }
         let copy = self.copy.take();
-        let wake = match is_outwaited {
+        let wake = match waits_out {
             true => pause_resumption(call),
             false => (self.policy).schedule(call, &outcome, copy.as_ref(), &mut plan, &self.budget),
         };
@@ -238,7 +238,7 @@ async fn back_off<B, R>(
 where
     R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
 {
-    if !last.set_aside(wake, Some(&mut copy.body)).await {
+    if !last.buffer_and_rewind(wake, Some(&mut copy.body)).await {
         return (last, None);
     }
     if wake > now {

@@ -52,7 +52,7 @@ impl ResilienceLayer {
     fn find_override(&self, call: &mut Call, head: &Parts) -> &Self {
         let layer = self.of_dependency(call).of_route(call, head);
         if !std::ptr::eq(layer, self) {
-            call.judge_by(&layer.shared, head);
+            call.apply_rules(&layer.shared, head);
             call.observer.clone_from(&layer.shared.observer);
         }
         layer

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 /// The size at which the map evicts entries. Those that calls are using are never evicted.
 const CAPACITY: usize = 16_384;
-const RESIDENTS: usize = 32;
+const PERMANENT_SLOTS: usize = 32;
 const PROBES: usize = 4;
 
 pub(crate) trait Evictable {
@@ -21,7 +21,7 @@ pub(crate) trait Evictable {
 /// Most programs call a handful of dependencies. The first few therefore get permanent slots,
 /// which are read with no lock and no reference count; the rest share a locked map.
 pub(crate) struct Keyed<T> {
-    residents: [OnceLock<(u64, Arc<T>)>; RESIDENTS],
+    permanent: [OnceLock<(u64, Arc<T>)>; PERMANENT_SLOTS],
     others: Mutex<Others<T>>,
 }
 
@@ -34,13 +34,13 @@ impl<T: Evictable> Keyed<T> {
     #[inline]
     fn slots(&self, key: u64) -> impl Iterator<Item = &OnceLock<(u64, Arc<T>)>> {
         (0..PROBES)
-            .map(move |probe| &self.residents[(key as usize).wrapping_add(probe) % RESIDENTS])
+            .map(move |probe| &self.permanent[(key as usize).wrapping_add(probe) % PERMANENT_SLOTS])
     }
 
     /// The entry in a permanent slot. `Err(true)` if the key's slots are all taken, so that it may
     /// be in the map.
     #[inline]
-    fn resident(&self, key: u64) -> Result<&Arc<T>, bool> {
+    fn find_permanent(&self, key: u64) -> Result<&Arc<T>, bool> {
         for slot in self.slots(key) {
             match slot.get() {
                 Some((owner, entry)) if *owner == key => return Ok(entry),
@@ -53,7 +53,7 @@ impl<T: Evictable> Keyed<T> {
 
     #[inline]
     pub(crate) fn get(&self, key: u64) -> Option<Cow<'_, Arc<T>>> {
-        match self.resident(key) {
+        match self.find_permanent(key) {
             Ok(entry) => Some(Cow::Borrowed(entry)),
             Err(true) => self.others.lock().map.get(&key).cloned().map(Cow::Owned),
             Err(false) => None,
@@ -69,7 +69,7 @@ impl<T: Evictable> Keyed<T> {
         now: Instant,
         make: impl FnOnce() -> T,
     ) -> Cow<'_, Arc<T>> {
-        match self.resident(key) {
+        match self.find_permanent(key) {
             Ok(entry) => Cow::Borrowed(entry),
             Err(_) => self.get_or_insert_locked(key, now, make),
         }
@@ -103,11 +103,11 @@ impl<T: Evictable> Keyed<T> {
 
     pub(crate) fn entries(&self) -> Vec<Arc<T>> {
         let others = self.others.lock();
-        let residents = self
-            .residents
+        let permanent = self
+            .permanent
             .iter()
             .filter_map(|slot| Some(&slot.get()?.1));
-        residents.chain(others.map.values()).cloned().collect()
+        permanent.chain(others.map.values()).cloned().collect()
     }
 }
 
@@ -132,7 +132,7 @@ impl<T: Evictable> Others<T> {
 impl<T> Default for Keyed<T> {
     fn default() -> Self {
         Self {
-            residents: std::array::from_fn(|_| OnceLock::new()),
+            permanent: std::array::from_fn(|_| OnceLock::new()),
             others: Mutex::new(Others {
                 map: HashMap::default(),
                 sweep_at: CAPACITY,
@@ -174,7 +174,7 @@ mod tests {
         flood(&keyed, 100..101, true);
         flood(&keyed, 101..100_000, false);
         assert!(keyed.get(100).is_some_and(|entry| entry.troubled));
-        assert!(keyed.entries().len() <= CAPACITY + RESIDENTS);
+        assert!(keyed.entries().len() <= CAPACITY + PERMANENT_SLOTS);
     }
 
     #[test]
@@ -184,6 +184,6 @@ mod tests {
         let held = keyed.get(100).unwrap();
         flood(&keyed, 101..100_000, true);
         assert!(Arc::ptr_eq(&held, &keyed.get(100).unwrap()));
-        assert!(keyed.entries().len() <= CAPACITY + RESIDENTS);
+        assert!(keyed.entries().len() <= CAPACITY + PERMANENT_SLOTS);
     }
 }

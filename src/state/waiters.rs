@@ -83,14 +83,14 @@ impl Waiters {
         if list.shed.contains(&id.number) {
             return Standing::Shed;
         }
-        let has_company = list.first().is_some_and(|first| first != id);
+        let has_others = list.first().is_some_and(|first| first != id);
         let known = (list.by_number[id.priority].entry(id.number)).or_insert_with(|| waker.clone());
         known.clone_from(waker);
         let mut standing = Standing::Behind;
         if list.first() == Some(id) {
             (standing, list.missed) = (Standing::First, 0);
         }
-        if has_company && list.next_check.is_none() {
+        if has_others && list.next_check.is_none() {
             list.next_check = Some(now);
             drop(list);
             tokio::spawn(Watcher(Some(self.clone())).run());

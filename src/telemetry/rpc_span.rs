@@ -73,7 +73,7 @@ pub(super) fn end<R>(span: Span, result: &mut Result<Response<ResponseBody<R>>, 
     };
     if let Some(code) = grpc::status(response.headers()) {
         record_code(&span, code);
-    } else if grpc::owes_status(response) {
+    } else if grpc::awaits_status(response) {
         response.body_mut().watch(Arc::new(OpenSpan(span)), 0);
     } else if response.status() != StatusCode::OK || !grpc::is_grpc(response.headers()) {
         record(&span, name_of_http(response.status()), None);

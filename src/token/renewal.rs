@@ -28,7 +28,7 @@ const REPLACEMENT_COST: Duration = Duration::from_secs(10);
 const USEFUL_REPLACEMENT_COST: Duration = Duration::from_secs(1);
 /// How long new calls wait for a refused token's replacement. After that they use the old token,
 /// since the refusal may have been about one route only.
-const DOUBT: Duration = Duration::from_secs(2);
+const REPLACEMENT_WAIT: Duration = Duration::from_secs(2);
 
 /// A token that is ready to send.
 #[derive(Clone)]
@@ -60,7 +60,7 @@ struct Held {
     usable_until: Instant,
     is_refused: bool,
     /// It replaced a refused token, and has not yet been seen to do better.
-    is_on_trial: bool,
+    is_unproven: bool,
 }
 
 pub(super) struct Renewal {
@@ -97,8 +97,12 @@ impl Renewal {
             self.fetch(now, timeout);
         }
         match self.fetch {
-            Some(fetch) if is_refused && self.failures.is_none() && now < fetch.starts + DOUBT => {
-                Lookup::WaitOrUse(fetch, fetch.starts + DOUBT, token)
+            Some(fetch)
+                if is_refused
+                    && self.failures.is_none()
+                    && now < fetch.starts + REPLACEMENT_WAIT =>
+            {
+                Lookup::WaitOrUse(fetch, fetch.starts + REPLACEMENT_WAIT, token)
             }
             _ => Lookup::Use(token),
         }
@@ -127,7 +131,7 @@ impl Renewal {
     pub(super) fn helped(&mut self, serial: u64) {
         if let (Some(held), Some(paid_off)) = (&mut self.held, &mut self.paid_off)
             && held.token.serial == serial
-            && std::mem::take(&mut held.is_on_trial)
+            && std::mem::take(&mut held.is_unproven)
         {
             *paid_off -= REPLACEMENT_COST - USEFUL_REPLACEMENT_COST;
         }
@@ -157,8 +161,8 @@ impl Renewal {
         let Some(fetch) = self.fetch.take_if(|fetch| fetch.serial == token.serial) else {
             return;
         };
-        let is_on_trial = self.held.as_ref().is_some_and(|held| held.is_refused);
-        if is_on_trial {
+        let is_unproven = self.held.as_ref().is_some_and(|held| held.is_refused);
+        if is_unproven {
             self.paid_off =
                 Some(self.paid_off.map_or(now, |time| time.max(now)) + REPLACEMENT_COST);
         }
@@ -171,7 +175,7 @@ impl Renewal {
             renew_at: before_end(RENEW_AHEAD.min(life / 4)),
             usable_until: before_end(IN_TRANSIT.min(life / 10)),
             is_refused: false,
-            is_on_trial,
+            is_unproven,
         });
     }
 

@@ -66,7 +66,7 @@ impl<S> Signer<'_, S> {
             Lookup::Use(token) => token,
             lookup => {
                 let waiting = Reached::QUEUE.during(cache.get(lookup, deadline));
-                Box::pin(off_the_clock(waiting)).await?
+                Box::pin(untimed(waiting)).await?
             }
         };
         let serial = token.serial;
@@ -111,11 +111,14 @@ impl<S> Signer<'_, S> {
         let lookup = cache.refused(serial, layer.fetch_timeout);
         let mut last = call::with(|call| Outcome::new(call, result));
         let resumes = (copy.as_ref()).is_some_and(|it| Resumption::of(&it.extensions).is_some());
-        let prepared = off_the_clock(async {
+        let prepared = untimed(async {
             let deadline = call::with(|call| refusal.permits_repeat(call).map(|()| call.deadline))?;
             let mut copy = copy.ok_or(StopReason::RetryDisabled)?;
             let lookup = lookup.ok_or(StopReason::NotRetryable)?;
-            if !last.set_aside(Instant::now(), Some(&mut copy.body)).await {
+            if !last
+                .buffer_and_rewind(Instant::now(), Some(&mut copy.body))
+                .await
+            {
                 return Err(StopReason::BodyNotReplayable);
             }
             // Yield even if the token is ready, so that the layers above see `Reached::TOKEN` and
@@ -168,7 +171,7 @@ fn why_unsent(error: Error) -> StopReason {
 }
 
 /// Runs a wait that does not count towards the attempt's timeouts or the upstream's latency.
-async fn off_the_clock<T>(wait: impl Future<Output = T>) -> T {
+async fn untimed<T>(wait: impl Future<Output = T>) -> T {
     let result = Reached::TOKEN.during(wait).await;
     call::with(|call| call.now = Instant::now());
     result

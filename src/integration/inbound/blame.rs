@@ -15,10 +15,10 @@ use crate::policy::DidNotAct;
 use crate::service::{Admission, Gate};
 
 /// A failure does not count if the client's deadline allowed less than this.
-const FAIR_CHANCE: Duration = Duration::from_secs(1);
+const SHORT_DEADLINE: Duration = Duration::from_secs(1);
 /// A request is late if its upload and queueing took longer than this, or than a tenth of its
 /// deadline.
-const PROMPT_START: Duration = Duration::from_secs(1);
+const MAX_START_DELAY: Duration = Duration::from_secs(1);
 
 /// Sits below the breaker and the limits, and makes such failures neutral.
 pub(super) struct Blame {
@@ -47,8 +47,10 @@ impl Gate for Blame {
                 || response.extensions().get::<DidNotAct>().is_some()
         });
         let excused = match call.verdict.health {
-            Health::Failure => turned_away || self.held_up(call) || self.rushed(call),
-            Health::Success => self.answers_are_timed && self.held_up(call),
+            Health::Failure => {
+                turned_away || self.request_was_late(call) || self.deadline_was_short(call)
+            }
+            Health::Success => self.answers_are_timed && self.request_was_late(call),
             // A handler that throttles one client says nothing about the room for others.
             Health::Throttled | Health::Neutral => true,
         };
@@ -60,23 +62,23 @@ impl Gate for Blame {
 
 impl Blame {
     /// Whether the handler got the whole request late, or never.
-    fn held_up(&self, call: &Call) -> bool {
+    fn request_was_late(&self, call: &Call) -> bool {
         let complete = match self.upload.as_ref().map(Upload::progress) {
             Some(Progress::Failed | Progress::Starved { .. }) => return true,
             Some(Progress::Ended { at, .. } | Progress::Sending { since: at, .. }) => at,
             Some(Progress::Unread) | None => call.now,
         };
-        let prompt = call.deadline.map_or(PROMPT_START, |deadline| {
-            PROMPT_START.min((deadline - call.started) / 10)
+        let prompt = call.deadline.map_or(MAX_START_DELAY, |deadline| {
+            MAX_START_DELAY.min((deadline - call.started) / 10)
         });
         complete - call.started > prompt
     }
 
     /// Whether the client's deadline was very short or has passed. A handler that passes it on can
     /// then fail with any error, even at once.
-    fn rushed(&self, call: &Call) -> bool {
+    fn deadline_was_short(&self, call: &Call) -> bool {
         self.clients_deadline.is_some_and(|deadline| {
-            deadline - call.started < FAIR_CHANCE || grpc::is_due(Some(deadline))
+            deadline - call.started < SHORT_DEADLINE || grpc::is_due(Some(deadline))
         })
     }
 }

@@ -16,7 +16,7 @@ use crate::report::{Report, ReportExt, StopReason};
 /// followed it.
 pub(super) fn read(error: reqwest_middleware::Error, first_hop: Option<&Url>) -> Error {
     // One of our layers further down has already diagnosed it.
-    if let Some(ours) = Error::find(&error).filter(|ours| is_verdict_on(&error, ours)) {
+    if let Some(ours) = Error::find(&error).filter(|ours| is_from_our_layer(&error, ours)) {
         let mut same = Error::new(ours.fault()).with_retry_after(ours.retry_after());
         *same.report_mut() = ours.report();
         return same.with_source(error.into());
@@ -40,9 +40,9 @@ pub(super) fn read(error: reqwest_middleware::Error, first_hop: Option<&Url>) ->
 
 /// Whether `ours` is a lower layer's result for this request. It could also be nested in a failed
 /// upload, or in another middleware's own error.
-fn is_verdict_on(error: &reqwest_middleware::Error, ours: &Error) -> bool {
+fn is_from_our_layer(error: &reqwest_middleware::Error, ours: &Error) -> bool {
     match error {
-        reqwest_middleware::Error::Reqwest(error) => error.is_body() && is_disguised(ours),
+        reqwest_middleware::Error::Reqwest(error) => error.is_body() && needs_reqwest_error(ours),
         reqwest_middleware::Error::Middleware(error) => error.is::<Error>(),
     }
 }
@@ -74,12 +74,12 @@ pub(super) fn read_in_body(error: reqwest::Error) -> BoxError {
 
 /// Whether the error must be wrapped in a `reqwest::Error`, without which `is_timeout()` and
 /// `is_connect()` return false.
-fn is_disguised(error: &Error) -> bool {
+fn needs_reqwest_error(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Connect)
 }
 
 pub(super) fn for_caller(error: Error) -> reqwest_middleware::Error {
-    if !is_disguised(&error) {
+    if !needs_reqwest_error(&error) {
         return reqwest_middleware::Error::middleware(error);
     }
     // reqwest displays a fixed text and the URL, and never the source. So the URL carries the cause.

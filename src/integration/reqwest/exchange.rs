@@ -84,7 +84,7 @@ where
     }
     let redirected = match redirects_off {
         true => detector.ended_early(),
-        false => detector.doubts(&response) || detector.was_copied(),
+        false => detector.may_be_redirected(&response) || detector.was_copied(),
     };
     // A report means that one of our layers further down has already checked for a redirect.
     if (moved || redirected) && response.extensions().get::<Report>().is_none() {

@@ -39,7 +39,7 @@ const SIGNING_PREFIXES: [&str; 2] = ["x-amz-", "x-goog-"];
 pub(super) fn resource(asked: &Url, reached: &Url) -> Resource {
     match fingerprint(Unsigned(reached)) {
         _ if reached.host_str() == Some(NO_HOST) => Resource::Unknown,
-        hash if hash == fingerprint(Unsigned(asked)) => Resource::Asked,
+        hash if hash == fingerprint(Unsigned(asked)) => Resource::Requested,
         hash => Resource::Other(hash),
     }
 }

@@ -73,10 +73,10 @@ impl Member {
             )
         };
         for (index, rate) in rates.iter().enumerate() {
-            let twins = rates[..index]
+            let same_kind = rates[..index]
                 .iter()
                 .filter(|other| kind(other) == kind(rate));
-            let bucket = Name::of((self.name, kind(rate), twins.count()));
+            let bucket = Name::of((self.name, kind(rate), same_kind.count()));
             let mut batch = match old.iter().position(|batch| batch.bucket == bucket) {
                 Some(index) => old.swap_remove(index),
                 None => Prefetched::new(bucket, rate.clone(), now),

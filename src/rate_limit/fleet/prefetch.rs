@@ -15,7 +15,7 @@ const LARGEST_BATCH: f64 = 0.02;
 /// expire.
 const BATCH_LASTS: f64 = 0.1;
 /// Unused tokens are dropped after this many seconds, or idle processes would save up a burst.
-const SHELF_LIFE: f64 = 0.25;
+const TOKEN_TTL: f64 = 0.25;
 /// How long the last known level is used to compute waits. It goes stale, since other processes can
 /// give tokens back.
 const LEVEL_TRUSTED: Duration = Duration::from_secs(1);
@@ -153,8 +153,8 @@ impl Prefetched {
         if delivery.tokens > 0.0 {
             let per_second = self.rate.per_second_f64();
             let due = (-delivery.level).max(0.0) / per_second;
-            let shelf_life = SHELF_LIFE.max(order.at_least / per_second);
-            self.expires = clock::after(now, clock::seconds(due + shelf_life));
+            let ttl = TOKEN_TTL.max(order.at_least / per_second);
+            self.expires = clock::after(now, clock::seconds(due + ttl));
             self.tokens = held + delivery.tokens;
             self.last_batch = delivery.tokens;
         }

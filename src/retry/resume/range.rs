@@ -13,7 +13,7 @@ use crate::header;
 
 /// `Last-Modified` is a strong validator only if `Date` is this much later. A second would do, but
 /// the two may come from different clocks.
-const SETTLED: SignedDuration = SignedDuration::from_secs(60);
+const STRONG_DATE_AGE: SignedDuration = SignedDuration::from_secs(60);
 
 /// The bytes of one representation that the caller is still owed.
 #[derive(Debug)]
@@ -66,7 +66,7 @@ impl Remainder {
         let is_strong = match &self.validator {
             Validator::Tag(_) => true,
             Validator::Date { modified, sent } => (date(sent).zip(date(modified)))
-                .is_some_and(|(sent, modified)| sent.duration_since(modified) >= SETTLED),
+                .is_some_and(|(sent, modified)| sent.duration_since(modified) >= STRONG_DATE_AGE),
         };
         is_strong && self.len() > 0
     }

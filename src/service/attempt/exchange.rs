@@ -121,13 +121,13 @@ impl Exchange {
         call::with(|call| {
             let error = match polled {
                 Poll::Pending => {
-                    call.write_below.go_on();
+                    call.write_below.mark_earlier();
                     Error::new(ready!(self.poll_expired(call, cx)))
                 }
                 Poll::Ready(Err(error)) => Error::from(error.into()),
                 Poll::Ready(Ok(response))
                     if call.request.grpc
-                        && grpc::echoes_the_deadline(response.headers(), call.deadline) =>
+                        && grpc::reports_our_deadline(response.headers(), call.deadline) =>
                 {
                     Error::new(self.clock(call).past_deadline(Instant::now(), false))
                 }
@@ -166,7 +166,7 @@ impl Exchange {
     fn limits(&self, call: &Call) -> Limits {
         match self.below.has(Reached::LIMITS) {
             false => call.limits,
-            true if call.limits_are_borrowed => Limits::NONE,
+            true if call.defers_limits => Limits::NONE,
             true => call.limits.without_defaults(),
         }
     }
@@ -218,8 +218,8 @@ impl Exchange {
         let idle = provider::idle_limit(idle, call.dependency.uri(), response.body());
         let is_timed = idle.is_some() || call.deadline.is_some();
         let state = if grpc || is_timed && !response.body().is_end_stream() {
-            let owes_status = grpc && grpc::owes_status(&response);
-            BodyState::new(grpc, owes_status, idle, call.deadline, call.upload.take())
+            let awaits_status = grpc && grpc::awaits_status(&response);
+            BodyState::new(grpc, awaits_status, idle, call.deadline, call.upload.take())
         } else {
             Recycled::NONE
         };
@@ -228,22 +228,24 @@ impl Exchange {
         // need to note an earlier request.
         let may_be_refusal = grpc || response.status().as_u16() >= 400;
         let follows_write = call.write_below == WriteBelow::Earlier;
-        if may_be_refusal && (follows_write || self.detector.doubts(&response)) {
+        if may_be_refusal && (follows_write || self.detector.may_be_redirected(&response)) {
             Report::note_earlier_request(&mut response);
         }
         // A layer that copies requests may follow redirects. The download's first request was not
         // watched, so it may have ended at another resource.
-        if self.resumes && (self.detector.doubts(&response) || self.detector.was_copied()) {
+        if self.resumes
+            && (self.detector.may_be_redirected(&response) || self.detector.was_copied())
+        {
             Resource::mark_unknown(&mut response);
         }
         // Reuse a pool's verdict: classifying again would wait for the start of the body again.
         let has_member =
             || (response.extensions().get::<Report>()).is_some_and(|it| it.member.is_some());
-        if !(std::mem::take(&mut call.is_judged) && has_member()) {
+        if !(std::mem::take(&mut call.is_classified) && has_member()) {
             let view = ResponseView::of(&call.request, response.status(), response.headers());
             if classifier(call).look_ahead(&view).is_some() {
                 if view.is_error() {
-                    call.hold_rival(view.default_verdict().delay);
+                    call.delay_other_attempt(view.default_verdict().delay);
                 }
                 return Answer::NeedsBody(self.classify_with_body(call, response));
             }

@@ -31,7 +31,7 @@ use crate::call::{Pool, Watch};
 
 /// If the first poll ends this long after the request was made, a response may have arrived during
 /// it.
-const HELD_UP: Duration = Duration::from_millis(1);
+const MIN_ROUND_TRIP: Duration = Duration::from_millis(1);
 
 /// The path or the header was dropped by code that this attempt was running.
 const PART_DROPPED: u8 = 1;
@@ -68,7 +68,7 @@ pub(crate) struct RedirectDetector {
     ended_early: bool,
     /// Every part was dropped before the first `Pending`, as by a client that converts the request
     /// to its own type. A redirect then cannot be seen.
-    lost_sight: bool,
+    is_unobservable: bool,
 }
 
 impl RedirectDetector {
@@ -91,7 +91,7 @@ impl RedirectDetector {
             attached: now,
             has_waited: false,
             ended_early: false,
-            lost_sight: false,
+            is_unobservable: false,
         }
     }
 
@@ -135,7 +135,7 @@ impl RedirectDetector {
             self.ended_early |= !self.has_waited
                 && now & PART_DROPPED != 0
                 && (self.seen & MARKER_GONE != 0 || now & WRITTEN != 0)
-                && self.attached.elapsed() >= HELD_UP;
+                && self.attached.elapsed() >= MIN_ROUND_TRIP;
             // A layer's clone of the URI can keep the path alive, so the header's drop is enough if
             // a response may have arrived.
             self.ended_early |= may_be_answered && now & HEADER_DROPPED != 0;
@@ -143,7 +143,7 @@ impl RedirectDetector {
             if now & (MARKER_GONE | DROPPED_WHOLE) == MARKER_GONE | DROPPED_WHOLE {
                 flags.bits.fetch_and(!DROPPED_WHOLE, Ordering::AcqRel);
             }
-            self.lost_sight |= !self.has_waited && !any_part_left && now & WRITTEN == 0;
+            self.is_unobservable |= !self.has_waited && !any_part_left && now & WRITTEN == 0;
             self.has_waited = true;
         }
         polled
@@ -164,9 +164,9 @@ impl RedirectDetector {
     /// Like [`saw_another_request`](Self::saw_another_request), and also true for an answer that
     /// came over a socket from a client that could not be watched.
     #[inline]
-    pub(crate) fn doubts<B>(&self, response: &Response<B>) -> bool {
+    pub(crate) fn may_be_redirected<B>(&self, response: &Response<B>) -> bool {
         self.saw_another_request()
-            || (self.lost_sight && response.extensions().get::<HttpInfo>().is_some())
+            || (self.is_unobservable && response.extensions().get::<HttpInfo>().is_some())
     }
 
     /// Whether a connection took the request. A later failure to connect then belongs to another
