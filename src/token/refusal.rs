@@ -13,8 +13,6 @@ use crate::grpc::{self, Pushback};
 use crate::header;
 use crate::report::StopReason;
 
-const UNAUTHENTICATED: u8 = 16;
-
 #[derive(Clone, Copy)]
 pub(super) struct Refusal {
     /// The refusal proves that the server did not process the request.
@@ -64,7 +62,7 @@ impl Refusal {
 }
 
 fn is_unauthenticated(headers: &HeaderMap) -> bool {
-    grpc::status(headers) == Some(UNAUTHENTICATED)
+    grpc::status(headers) == Some(grpc::UNAUTHENTICATED)
 }
 
 fn forbids_a_repeat(headers: &HeaderMap) -> bool {

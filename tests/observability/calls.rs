@@ -5,7 +5,7 @@ use tokio::time::timeout;
 use tower::{Layer, ServiceBuilder, ServiceExt};
 use tower_steady::testing::{Reply, Upstream};
 use tower_steady::{
-    Backoff, Body, FallbackLayer, HedgeLayer, InboundLayer, ResilienceLayer, RetryLayer,
+    Backoff, Body, FallbackLayer, HedgeLayer, InboundLayer, Pool, ResilienceLayer, RetryLayer,
     TimeoutLayer,
 };
 
@@ -79,6 +79,14 @@ async fn a_call_is_recorded_once_by_its_outcome_with_its_retries_and_waits() {
         );
         assert_one_call(&metrics, outcome, seconds);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_to_an_empty_pool_is_recorded_as_refused() {
+    let metrics = Metrics::install();
+    let client = ResilienceLayer::new().layer(Pool::new(Vec::<Upstream>::new()));
+    client.oneshot(get(URL)).await.unwrap_err();
+    assert_one_call(&metrics, "refused", 0.0);
 }
 
 #[tokio::test(start_paused = true)]

@@ -35,7 +35,9 @@ impl CallOutcome {
         use ErrorKind::*;
         match error.map(Error::kind) {
             Some(Timeout) => Self::Timeout,
-            Some(CircuitOpen | RateLimited | Overloaded | Refused) => Self::Refused,
+            Some(
+                CircuitOpen | RateLimited | Overloaded | NoMember | ShuttingDown | Token | Refused,
+            ) => Self::Refused,
             Some(Request) => Self::Rejected,
             Some(_) => Self::Failure,
             None if stop == Some(StopReason::FellBack) => Self::Fallback,
