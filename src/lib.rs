@@ -78,7 +78,7 @@ pub use pool::{Member, Pool};
 pub use rate_limit::{Cost, Rate, RateLimitLayer};
 pub use report::{Report, ReportExt, StopReason};
 pub use retry::{Backoff, Jitter, RetryLayer};
-pub use service::CloneService;
+pub use service::{CloneService, RequestBodyFor};
 pub use shutdown::ShutdownLayer;
 pub use stack::{Resilience, ResilienceLayer, ResponseFuture, Route};
 pub use target::Client;

@@ -187,7 +187,7 @@ impl RetryLayer {
 }
 
 middleware!(
-    @tower RetryLayer => Retry, [crate::ReplayBody], B::Sent, B::into_replay,
+    @tower RetryLayer => Retry, [crate::ReplayBody], [], B::Sent, B::into_replay,
     Boxed<RetryService<Owned, Attempt<S>>>,
     Pin<Box<RetryFuture<Owned, Attempt<S>, B, AttemptFuture<S, B, F, R>, R>>>,
 );

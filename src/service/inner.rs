@@ -58,6 +58,24 @@ macro_rules! always_ready {
 
 pub(crate) use always_ready;
 
+/// A request body that `Svc`, the service of one of the separate layers, accepts.
+///
+/// There is nothing to implement. It holds for the bodies that the inner service takes and, if the
+/// layer sends them again or times them, that are a [`ReplayBody`](crate::ReplayBody).
+//
+// The bounds on the inner service are on this trait's impls so that the compiler leaves them until
+// it knows the body's type. Otherwise `stack.oneshot(request)` checks them first with an unknown
+// type, which takes five times longer for each layer.
+pub trait RequestBodyFor<Svc>: Sized {
+    /// The inner service's response body.
+    type ResponseBody;
+    /// The service's future.
+    type Future: Future<Output = Result<Response<ResponseBody<Self::ResponseBody>>, Error>>;
+
+    #[doc(hidden)]
+    fn call(service: &mut Svc, request: Request<Self>) -> Self::Future;
+}
+
 /// `Clone`, under a name that lets the compiler say what to do when a service is not.
 ///
 /// ```compile_fail,E0277

@@ -10,12 +10,15 @@
 macro_rules! middleware {
     ($layer:ident => $service:ident, replayed, $($rest:tt)+) => {
         $crate::service::middleware!(
-            $layer => $service, [$crate::ReplayBody], B::Sent, B::into_replay, $($rest)+
+            $layer => $service, [$crate::ReplayBody], [], B::Sent, B::into_replay, $($rest)+
         );
     };
     ($layer:ident => $service:ident, any, $($rest:tt)+) => {
         $crate::service::middleware!(
-            $layer => $service, [Send + 'static], B, $crate::Replay::opaque, $($rest)+
+            $layer => $service, [Send + 'static],
+            // This lets the compiler infer the body's type from the inner service.
+            [tower_service::Service<http::Request<B>>],
+            B, $crate::Replay::opaque, $($rest)+
         );
     };
     ($layer:ident => $service:ident, [$($bound:tt)+], $($rest:tt)+) => {
@@ -36,8 +39,8 @@ macro_rules! middleware {
         }
     };
     (
-        @tower $layer:ident => $service:ident, [$($bound:tt)+], $sent:ty, $into_replay:expr,
-        $composed:ty, $future:ty $(,)?
+        @tower $layer:ident => $service:ident, [$($bound:tt)+], [$($inner_bound:tt)*],
+        $sent:ty, $into_replay:expr, $composed:ty, $future:ty $(,)?
     ) => {
         #[doc = concat!("The service made by [`", stringify!($layer), "`].")]
         ///
@@ -59,7 +62,7 @@ macro_rules! middleware {
             }
         }
 
-        impl<S, B, R> tower_service::Service<http::Request<B>> for $service<S>
+        impl<S, B, R> $crate::service::RequestBodyFor<$service<S>> for B
         where
             B: $($bound)+,
             S: tower_service::Service<http::Request<$sent>, Response = http::Response<R>>,
@@ -69,9 +72,23 @@ macro_rules! middleware {
             R: http_body::Body + Send + 'static,
             R::Error: Into<$crate::BoxError>,
         {
-            type Response = http::Response<$crate::ResponseBody<R>>;
-            type Error = $crate::Error;
+            type ResponseBody = R;
             type Future = ResponseFuture<S, $sent, S::Future, R>;
+
+            #[inline(always)]
+            fn call(service: &mut $service<S>, request: http::Request<B>) -> Self::Future {
+                service.0.call(request, $into_replay, ResponseFuture)
+            }
+        }
+
+        impl<S, B> tower_service::Service<http::Request<B>> for $service<S>
+        where
+            B: $crate::service::RequestBodyFor<Self>,
+            S: 'static + $($inner_bound)*,
+        {
+            type Response = http::Response<$crate::ResponseBody<B::ResponseBody>>;
+            type Error = $crate::Error;
+            type Future = B::Future;
 
             #[inline]
             fn poll_ready(
@@ -84,7 +101,7 @@ macro_rules! middleware {
 
             #[inline(always)]
             fn call(&mut self, request: http::Request<B>) -> Self::Future {
-                self.0.call(request, $into_replay, ResponseFuture)
+                B::call(self, request)
             }
         }
 

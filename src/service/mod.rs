@@ -20,7 +20,7 @@ pub(crate) use attempt::{RedirectDetector, WatchedParts};
 pub(crate) use boxed::Boxed;
 pub(crate) use gate::{Admission, Gate};
 pub(crate) use gated::{GateFuture, Gated, is_held};
-pub use inner::CloneService;
+pub use inner::{CloneService, RequestBodyFor};
 pub(crate) use inner::{Inner, Next, always_ready};
 pub(crate) use join::Position;
 pub(crate) use macros::{accessors, boxed_future, middleware};
