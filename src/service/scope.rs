@@ -9,7 +9,7 @@ use http::Request;
 use http::request::Parts;
 use pin_project::pin_project;
 
-use super::attempt::WatchedParts;
+use super::attempt::{WatchedParts, note_unmarked_call};
 use super::inner::Next;
 use super::join::{Offer, Position};
 use crate::body::Replay;
@@ -149,8 +149,9 @@ pub(crate) fn send<B, S: Next<B>>(
     service: &mut S,
 ) -> CallFuture<S::Future> {
     let watched_above = WatchedParts::take_from(&mut request.head).map(Box::new);
-    if watched_above.is_some() {
-        call.get().watch = Watch::Everything;
+    match watched_above {
+        Some(_) => call.get().watch = Watch::Everything,
+        None => note_unmarked_call(&mut request.head),
     }
     CallFuture {
         future: {

@@ -93,6 +93,32 @@ async fn a_layer_that_fails_on_its_own_socket_after_the_write_does_not_repeat_it
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_refusal_of_a_layers_own_call_after_the_write_does_not_repeat_it() {
+    let open = stack();
+    open.circuits().force_open();
+    let throttled = ResilienceLayer::proxy().layer(Upstream::new([429]));
+    for audit in [open.layer(Upstream::new([200])), throttled] {
+        for answer in [Reply::ok(), Reply::ok().delay(ms(5))] {
+            let (till, backup) = (Upstream::new([answer]), Upstream::new([200]));
+            let services = (till.clone(), audit.clone());
+            let audited = service_fn(move |request: Post| {
+                let (till, audit) = services.clone();
+                async move {
+                    till.oneshot(request).await?;
+                    Ok::<_, BoxError>(audit.oneshot(post(URL, "paid")).await?)
+                }
+            });
+            let fallback = FallbackLayer::new().fail_over(Failover::to(backup.clone()));
+            let client = stack().fallback(fallback).layer(audited);
+
+            let report = call(&client, post(URL, "pay")).await.report();
+            assert_eq!((till.request_count(), backup.request_count()), (1, 0));
+            assert!(report.may_have_been_processed());
+        }
+    }
+}
+
 #[tokio::test]
 async fn an_error_kind_or_an_unknown_wrapper_proves_nothing() {
     let (_held, closed) = closed_port();

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use tower::{Layer, ServiceBuilder};
+use tower::{Layer, Service, ServiceBuilder, ServiceExt};
 use tower_steady::{
-    CircuitBreakerLayer, ErrorKind, IdempotencyKeyLayer, Phase, RateLimitLayer, ReportExt,
-    ResilienceLayer, RetryLayer,
+    CircuitBreakerLayer, ConcurrencyLimitLayer, ErrorKind, FallbackLayer, HedgeLayer,
+    IdempotencyKeyLayer, Phase, RateLimitLayer, ReportExt, ResilienceLayer, RetryLayer,
     StopReason::*,
     TimeoutLayer,
     testing::{Reply, Upstream},
@@ -155,4 +155,42 @@ fn an_override_that_would_match_nothing_or_too_much_is_refused() {
     }
     let layer = ResilienceLayer::new().for_dependency("a.test/", ResilienceLayer::llm());
     assert!(layer.override_for("a.test").is_some());
+}
+
+/// `oneshot` makes the compiler look at the stack before it knows the request's type.
+#[tokio::test(start_paused = true)]
+async fn every_layer_stacks_in_the_documented_order_with_no_type_annotations() {
+    let upstream = Upstream::new([503, 200]);
+    let client = ServiceBuilder::new()
+        .layer(TimeoutLayer::whole_call(secs(30)))
+        .layer(IdempotencyKeyLayer::new())
+        .layer(FallbackLayer::new())
+        .layer(RetryLayer::new())
+        .layer(HedgeLayer::new())
+        .layer(CircuitBreakerLayer::new())
+        .layer(RateLimitLayer::adaptive())
+        .layer(ConcurrencyLimitLayer::new(5))
+        .layer(RateLimitLayer::per_second(50).follow_server(false))
+        .layer(TimeoutLayer::new(secs(5)))
+        .service(upstream.clone());
+    let response = client.oneshot(post(URL, "10")).await.unwrap();
+    assert_eq!(
+        (response.status().as_u16(), upstream.request_count()),
+        (200, 2)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn layers_that_take_any_body_infer_it_from_the_inner_service() {
+    let mut client = ServiceBuilder::new()
+        .layer(CircuitBreakerLayer::new())
+        .layer(RateLimitLayer::per_second(50))
+        .service_fn(async |request: http::Request<String>| {
+            Ok::<_, BoxError>(http::Response::new(request.into_body()))
+        });
+    let ready = client.ready().await.map_err(|error| error.kind()).unwrap();
+    assert_eq!(
+        ready.call(http::Request::default()).await.unwrap().status(),
+        200
+    );
 }

@@ -245,6 +245,37 @@ async fn later_middleware_that_fails_after_the_write_does_not_repeat_it() {
     }
 }
 
+/// Makes the write, and then a call through a stack whose circuit is open.
+struct AuditsThrough(ClientWithMiddleware);
+
+#[async_trait::async_trait]
+impl Middleware for AuditsThrough {
+    async fn handle(
+        &self,
+        request: reqwest::Request,
+        extensions: &mut http::Extensions,
+        next: Next<'_>,
+    ) -> reqwest_middleware::Result<reqwest::Response> {
+        let url = request.url().clone();
+        next.run(request, extensions).await?;
+        self.0.post(url).send().await
+    }
+}
+
+#[tokio::test]
+async fn later_middleware_whose_own_call_is_refused_does_not_hide_the_write() {
+    let scene = Scene::new(Wire::Http1, [200]).await;
+    let open = quick();
+    open.circuits().force_open();
+    let audits = AuditsThrough(scene.client_with(open));
+    let client = ClientBuilder::new(scene.wire.client());
+    let client = client.with(quick()).with(audits).build();
+
+    let report = client.post(&scene.url).json("order").send().await.report();
+    assert_eq!((posts(&scene), report.attempts()), (1, 1));
+    assert!(report.may_have_been_processed());
+}
+
 /// Waits for a token, and adds it.
 struct Signs;
 

@@ -70,7 +70,11 @@ where
     let response = response.map_err(|failed| {
         // reqwest's error names the first URL, whichever hop failed.
         let first_hop = (redirects_off && !detector.ended_early()).then_some(&*asked);
-        error::read(failed.into(), first_hop)
+        let mut error = error::read(failed.into(), first_hop);
+        if detector.ended_early() {
+            error.report_mut().follow_earlier_request();
+        }
+        error
     })?;
     let moved = *asked != *response.url();
     let resource = moved.then(|| final_url::resource(&asked, response.url()));
@@ -87,7 +91,8 @@ where
         false => detector.may_be_redirected(&response) || detector.was_copied(),
     };
     // A report means that one of our layers further down has already checked for a redirect.
-    if (moved || redirected) && response.extensions().get::<Report>().is_none() {
+    let is_checked = || response.extensions().get::<Report>().is_some();
+    if detector.ended_early() || ((moved || redirected) && !is_checked()) {
         Report::note_earlier_request(&mut response);
     }
     Ok(response)

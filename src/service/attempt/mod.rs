@@ -1,6 +1,7 @@
 //! The innermost service of every layer: one timed, classified attempt on the user's service.
 
 mod exchange;
+mod parts;
 mod redirect;
 mod timer;
 mod unsent;
@@ -15,9 +16,9 @@ use pin_project::pin_project;
 use tower_service::Service;
 
 use self::exchange::{Answer, Exchange, failed};
+pub(crate) use self::parts::{WatchedParts, note_unmarked_call};
 #[cfg(feature = "reqwest")]
 pub(crate) use self::redirect::RedirectDetector;
-pub(crate) use self::redirect::WatchedParts;
 use self::unsent::{Unsent, awaits_final_check};
 use super::gated::is_held;
 use super::inner::{Inner, always_ready};

@@ -3,29 +3,22 @@
 //! A client or layer below may follow a redirect, or make a call of its own after the write, and
 //! return only the second result. If that is a 429 or a failure to connect, a POST that was
 //! processed would look safe to retry. The result does not show this, but the timing of drops does,
-//! so these parts of the request are wrapped to record when they are dropped:
-//!
-//! | Part | Is dropped when |
-//! |---|---|
-//! | the path | hyper's client has the answer, or a redirect replaces the URI |
-//! | `Content-Length` or `Content-Type` | it is written, or a redirect turns the request into a GET |
-//! | a marker extension | it is written; a clone of it, when a copy of the request is sent or replaced |
+//! so [parts](super::parts) of the request are watched.
 
-use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::Response;
 use http::request::Parts;
-use http::uri::PathAndQuery;
-use http::{HeaderValue, Response, Uri};
 use hyper_util::client::legacy::connect::HttpInfo;
-use smallvec::SmallVec;
 use tokio::time::Instant;
 
+use super::parts::{
+    COPIED, COPY_DROPPED, DROPPED_WHOLE, HEADER_DROPPED, MARKER_GONE, PART_DROPPED, WRITTEN, enter,
+    was_followed, watch_parts,
+};
 use super::wakes::{Flags, WakeProbe};
 use crate::call::{Pool, Watch};
 
@@ -33,25 +26,7 @@ use crate::call::{Pool, Watch};
 /// it.
 const MIN_ROUND_TRIP: Duration = Duration::from_millis(1);
 
-/// The path or the header was dropped by code that this attempt was running.
-const PART_DROPPED: u8 = 1;
-/// The marker was dropped by code that this attempt was running, or there is none.
-const MARKER_GONE: u8 = 2;
-/// Something was dropped by another task, which is how a connection writes a request.
-const WRITTEN: u8 = 4;
-const COPIED: u8 = 8;
-const COPY_DROPPED: u8 = 16;
-/// The path, the header and the marker were dropped in a row, as the fields of one request are.
-const DROPPED_WHOLE: u8 = 32;
-/// The header was dropped by code that this attempt was running.
-const HEADER_DROPPED: u8 = 64;
-
 thread_local! {
-    /// The address of the flags of the attempt that this thread is running.
-    static RUNNING: Cell<usize> = const { Cell::new(0) };
-    /// The address of the flags of the part that this thread dropped last, and that part's place in
-    /// the drop order.
-    static LAST_DROPPED: Cell<(usize, u8)> = const { Cell::new((0, 0)) };
     static UNUSED: Pool<Arc<Flags>> = const { Pool::new() };
     static UNUSED_WITH_PROBE: Pool<(Arc<Flags>, Arc<WakeProbe>)> = const { Pool::new() };
 }
@@ -98,7 +73,8 @@ impl RedirectDetector {
     /// Runs the inner service's `call`.
     #[inline]
     pub(crate) fn run<T>(&self, code: impl FnOnce() -> T) -> T {
-        let _restore = (self.flags.as_ref()).map(|flags| Restore(RUNNING.replace(address(flags))));
+        let is_consumed = self.probe.is_some() && self.seen & (MARKER_GONE | WRITTEN) != 0;
+        let _entered = self.flags.as_ref().map(|flags| enter(flags, is_consumed));
         code()
     }
 
@@ -118,10 +94,16 @@ impl RedirectDetector {
             // Forget what was dropped in the service's `call`, before the first poll.
             self.seen = flags.bits.fetch_and(!PART_DROPPED, Ordering::AcqRel);
         }
-        let polled = self.run(|| match &self.probe {
-            Some(probe) => poll(&mut Context::from_waker(&probe.waker(cx))),
-            None => poll(cx),
+        let mut is_followed = false;
+        let polled = self.run(|| {
+            let polled = match &self.probe {
+                Some(probe) => poll(&mut Context::from_waker(&probe.waker(cx))),
+                None => poll(cx),
+            };
+            is_followed = was_followed();
+            polled
         });
+        self.ended_early |= is_followed;
         if polled.is_pending() {
             let any_part_left = Arc::strong_count(flags) > 1;
             let mut now = flags.bits.load(Ordering::Acquire);
@@ -209,150 +191,6 @@ impl Drop for RedirectDetector {
             unshared.reset();
             *flags.taken_by.lock() = None;
             Pool::put(&UNUSED_WITH_PROBE, (flags, probe));
-        }
-    }
-}
-
-/// Keeps alive the parts that a call above is watching. The nested call that holds this watches its
-/// own attempts, and reports a redirect in its result.
-pub(crate) struct WatchedParts {
-    _marker: Marker,
-    _header: Option<HeaderValue>,
-}
-
-impl WatchedParts {
-    /// `None` unless a layer above watches [everything](Watch::Everything).
-    #[inline]
-    pub(crate) fn take_from(head: &mut Parts) -> Option<Self> {
-        Some(Self {
-            _marker: head.extensions.remove()?,
-            _header: content_header(head).cloned(),
-        })
-    }
-}
-
-fn watch_parts(head: &mut Parts, watch: Watch, flags: &Arc<Flags>) {
-    let marked = watch == Watch::Everything;
-    flags
-        .bits
-        .store(if marked { 0 } else { MARKER_GONE }, Ordering::Relaxed);
-    let watched = |text: &[u8], place| {
-        Bytes::from_owner(Part {
-            text: SmallVec::from_slice(text),
-            flags: flags.clone(),
-            place,
-        })
-    };
-    if let Some(path) = head.uri.path_and_query()
-        && let Ok(path) = PathAndQuery::from_maybe_shared(watched(path.as_str().as_bytes(), PATH))
-    {
-        let mut uri = std::mem::take(&mut head.uri).into_parts();
-        uri.path_and_query = Some(path);
-        head.uri = Uri::from_parts(uri).expect("a URI that had a path takes the same path again");
-    }
-    if marked {
-        if let Some(value) = content_header(head)
-            && let Ok(mut same) = HeaderValue::from_maybe_shared(watched(value.as_bytes(), HEADER))
-        {
-            same.set_sensitive(value.is_sensitive());
-            *value = same;
-        }
-        head.extensions.insert(Marker {
-            flags: flags.clone(),
-            is_copy: false,
-        });
-    }
-}
-
-/// A header that describes the body, and so is dropped with it by a redirect to a GET.
-fn content_header(head: &mut Parts) -> Option<&mut HeaderValue> {
-    // One pass over a request's few headers is quicker than hashing both names.
-    (head.headers.iter_mut())
-        .filter(|(name, _)| *name == CONTENT_LENGTH || *name == CONTENT_TYPE)
-        .min_by_key(|(name, _)| *name != CONTENT_LENGTH)
-        .map(|(_, value)| value)
-}
-
-fn address(flags: &Arc<Flags>) -> usize {
-    Arc::as_ptr(flags).addr()
-}
-
-/// The order in which a request drops its parts.
-const PATH: u8 = 1;
-const HEADER: u8 = 2;
-const MARKER: u8 = 3;
-
-fn note_drop(flags: &Arc<Flags>, place: u8) {
-    let mut note = match (RUNNING.get() == address(flags), place) {
-        (false, MARKER) => {
-            *flags.taken_by.lock() = tokio::task::try_id();
-            WRITTEN
-        }
-        (false, _) => WRITTEN,
-        (true, HEADER) => PART_DROPPED | HEADER_DROPPED,
-        (true, MARKER) => MARKER_GONE,
-        (true, _) => PART_DROPPED,
-    };
-    let in_order = place == PATH || LAST_DROPPED.get() == (address(flags), place - 1);
-    LAST_DROPPED.replace((address(flags), if in_order { place } else { MARKER }));
-    if in_order && place == MARKER {
-        note |= DROPPED_WHOLE;
-    }
-    flags.bits.fetch_or(note, Ordering::AcqRel);
-}
-
-struct Restore(usize);
-
-impl Drop for Restore {
-    #[inline]
-    fn drop(&mut self) {
-        RUNNING.replace(self.0);
-        // A part that a layer replaced here must not count towards `DROPPED_WHOLE` for later drops.
-        LAST_DROPPED.take();
-    }
-}
-
-/// The bytes of a path or a header value. It is dropped with the last clone of them.
-struct Part {
-    text: SmallVec<[u8; 64]>,
-    flags: Arc<Flags>,
-    place: u8,
-}
-
-impl AsRef<[u8]> for Part {
-    fn as_ref(&self) -> &[u8] {
-        &self.text
-    }
-}
-
-impl Drop for Part {
-    fn drop(&mut self) {
-        note_drop(&self.flags, self.place);
-    }
-}
-
-/// The marker extension. Unlike `Bytes`, it sees each clone, and knows whether it is one.
-struct Marker {
-    flags: Arc<Flags>,
-    is_copy: bool,
-}
-
-impl Clone for Marker {
-    fn clone(&self) -> Self {
-        self.flags.bits.fetch_or(COPIED, Ordering::AcqRel);
-        Self {
-            flags: self.flags.clone(),
-            is_copy: true,
-        }
-    }
-}
-
-impl Drop for Marker {
-    fn drop(&mut self) {
-        if self.is_copy {
-            self.flags.bits.fetch_or(COPY_DROPPED, Ordering::AcqRel);
-        } else {
-            note_drop(&self.flags, MARKER);
         }
     }
 }

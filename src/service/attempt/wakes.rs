@@ -6,7 +6,7 @@
 //! task for the stream in the first case, and the connection task that took the request in the
 //! second.
 
-use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Wake, Waker};
 
@@ -21,6 +21,8 @@ const BY_OTHER: u8 = 2;
 #[derive(Default)]
 pub(super) struct Flags {
     pub(super) bits: AtomicU8,
+    /// The addresses of the watched path and header while they are alive, and otherwise 0.
+    pub(super) texts: [AtomicUsize; 2],
     /// The Tokio task that took the request, known by its dropping the extensions.
     pub(super) taken_by: Mutex<Option<task::Id>>,
 }
