@@ -66,7 +66,9 @@ pub(crate) enum FailureScope {
     Route,
     /// It is part of an outage that opened the circuit.
     Outage,
-    /// That outage has gone on for so long that calls are being refused at once.
+    /// A batch is waiting for that outage to end, so the call is not given up.
+    HeldBatch,
+    /// That outage has gone on for so long that a retry would be refused.
     LongOutage,
 }
 
