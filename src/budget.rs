@@ -77,8 +77,8 @@ impl Summarize for Spent {
     }
 }
 
-/// The share of the tokens lent by calls that have since failed which each success writes off. A
-/// large burst that met an outage would otherwise leave no retries for thousands of calls.
+/// Calls that lent tokens and then failed leave the budget overdrawn, and each success cancels this
+/// share of that. A large burst that met an outage would otherwise leave no retries for thousands of calls.
 const FORGIVEN: f64 = 0.01;
 
 const STARTED: usize = 0;
@@ -161,11 +161,15 @@ impl CallBudget {
         self.record_success();
     }
 
+    /// How many other calls to the dependency are under way.
+    pub(crate) fn other_calls(&self) -> u64 {
+        let [started, ended] = self.account.calls.read();
+        started.saturating_sub(ended + 1)
+    }
+
     /// The reserve, and what the other calls under way lend.
     fn limit(&self) -> f64 {
-        let [started, ended] = self.account.calls.read();
-        let lenders = started.saturating_sub(ended + 1) as f64;
-        self.budget.reserve + 2.0 * self.budget.per_success * lenders
+        self.budget.reserve + 2.0 * self.budget.per_success * self.other_calls() as f64
     }
 
     /// Takes a token, unless more than `share` of the budget would then be spent.

@@ -26,14 +26,14 @@ pub(super) struct Callers {
     /// When attempts ended that no new one has followed yet.
     recent_ends: VecDeque<Instant>,
     last_end: Option<Instant>,
-    /// A call has arrived that no other's end explains.
+    /// A call has arrived that did not follow the end of another.
     independent: bool,
-    refusals: Option<Allowance>,
+    refusals: Option<TokenBucket>,
 }
 
-/// A token bucket.
+/// Measures whether calls arrive faster once they are being refused.
 #[derive(Debug)]
-struct Allowance {
+struct TokenBucket {
     per_second: f64,
     spent: f64,
     at: Instant,
@@ -75,14 +75,14 @@ impl Callers {
         if !(refusing && self.independent) {
             return;
         }
-        let allowance = self.refusals.get_or_insert(Allowance {
+        let bucket = self.refusals.get_or_insert(TokenBucket {
             per_second: SPEED_UP * self.arrivals / observed.as_secs_f64(),
             spent: 0.0,
             at: now,
         });
-        let earned = (now - allowance.at).as_secs_f64() * allowance.per_second;
-        (allowance.spent, allowance.at) = ((allowance.spent - earned).max(0.0) + 1.0, now);
-        if allowance.spent > allowance.per_second + SLACK {
+        let earned = (now - bucket.at).as_secs_f64() * bucket.per_second;
+        (bucket.spent, bucket.at) = ((bucket.spent - earned).max(0.0) + 1.0, now);
+        if bucket.spent > bucket.per_second + SLACK {
             *self = Self::new(now);
         }
     }

@@ -1,4 +1,4 @@
-//! The circuits of one layer: their machines, counts and announcements.
+//! The circuits of one layer: their machines, counts and events.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -73,29 +73,29 @@ enum Count {
 #[derive(Debug)]
 pub(super) struct Circuits {
     pub(super) all: Keyed<Circuit>,
-    pub(super) board: Arc<Board>,
-    /// The orders given by hand, latest last, where `None` stands for every dependency and `true`
-    /// for forced open. They also bind circuits that do not exist yet.
-    pub(super) orders: Mutex<Vec<(Option<Selector>, bool)>>,
+    pub(super) reports: Arc<Reports>,
+    /// The calls of `force_open` and `reset`, latest last, where `None` stands for every dependency and `true`
+    /// for forced open. They also apply to circuits that do not exist yet.
+    pub(super) overrides: Mutex<Vec<(Option<Selector>, bool)>>,
 }
 
-/// Where circuits post what outlives them.
+/// The state changes of all circuits, and the counts of those that were evicted.
 #[derive(Debug)]
-pub(super) struct Board {
+pub(super) struct Reports {
     pub(super) changes: broadcast::Sender<StateChange>,
     pub(super) evicted: Mutex<CircuitCounts>,
 }
 
 impl Circuits {
     pub(super) fn new() -> Self {
-        let board = Board {
+        let reports = Reports {
             changes: broadcast::Sender::new(BACKLOG),
             evicted: Mutex::default(),
         };
         Self {
             all: Keyed::default(),
-            board: Arc::new(board),
-            orders: Mutex::default(),
+            reports: Arc::new(reports),
+            overrides: Mutex::default(),
         }
     }
 
@@ -120,14 +120,14 @@ impl Circuits {
                 counts: Counters::default(),
                 dependency: dependency.clone(),
                 observer: observer.clone(),
-                board: self.board.clone(),
+                reports: self.reports.clone(),
             }
         })
     }
 
     pub(super) fn is_forced(&self, applies: impl Fn(&Selector) -> bool) -> bool {
-        let orders = self.orders.lock();
-        orders
+        let overrides = self.overrides.lock();
+        overrides
             .iter()
             .rfind(|(scope, _)| scope.as_ref().is_none_or(&applies))
             .is_some_and(|(_, forced)| *forced)
@@ -142,7 +142,7 @@ pub(super) struct Circuit {
     counts: Counters<4>,
     pub(super) dependency: Dependency,
     observer: Observer,
-    board: Arc<Board>,
+    reports: Arc<Reports>,
 }
 
 impl Circuit {
@@ -158,7 +158,7 @@ impl Circuit {
             // Under the lock, so that subscribers see changes in their true order.
             for &Transition { from, to, .. } in &machine.transitions {
                 self.counts.increment(Count::StateChanges as usize);
-                let _no_subscriber = self.board.changes.send(StateChange {
+                let _no_subscriber = self.reports.changes.send(StateChange {
                     dependency: self.dependency.clone(),
                     from,
                     to,
@@ -231,6 +231,14 @@ impl Circuit {
         scope
     }
 
+    /// Its state now. An open period that has ended takes effect first.
+    pub(super) fn state(&self) -> CircuitState {
+        self.update(|machine| {
+            machine.advance(Instant::now());
+            machine.state()
+        })
+    }
+
     pub(super) fn counts(&self) -> CircuitCounts {
         let [successes, failures, refusals, state_changes] = self.counts.read();
         CircuitCounts {
@@ -264,7 +272,7 @@ impl Drop for Circuit {
     fn drop(&mut self) {
         let state = self.machine.update(|machine| machine.state());
         telemetry::move_circuit(&self.dependency, state, CircuitState::Closed);
-        let mut evicted = self.board.evicted.lock();
+        let mut evicted = self.reports.evicted.lock();
         *evicted = evicted.plus(self.counts());
     }
 }

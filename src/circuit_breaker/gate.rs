@@ -26,7 +26,7 @@ pub(crate) struct Breaker {
     pub(crate) judges_bodies: bool,
 }
 
-/// One attempt's leave to pass a circuit. Dropping it frees a probe's slot.
+/// One attempt's permission to pass a circuit. Dropping it frees a probe's slot.
 pub(crate) struct Permit {
     admitted: Option<(Arc<Circuit>, Ticket)>,
     /// When the attempt left the last queue below.
@@ -63,36 +63,43 @@ impl Breaker {
     }
 
     async fn wait(self, claim: Claim) -> Result<Option<Permit>, crate::Error> {
-        let (mut attempt, is_retry, max_wait, deadline) = call::with(|call| {
-            let waited = call.context.waited.get(WaitKind::Circuit);
-            let max_wait = self.rules.max_wait.saturating_sub(waited);
-            let can_wait = call.context.retried && !call.context.has_alternative;
+        let (mut attempt, is_retry, deadline) = call::with(|call| {
+            let started = match call.context.is_retry {
+                true => call.started,
+                false => Instant::now(),
+            };
             let attempt = Attempt {
-                route: (!claim.is_repeated).then(|| Source::of(call)),
-                can_wait: can_wait && !max_wait.is_zero(),
-                ..Attempt::default()
+                route: Some(Source::of(call)),
+                started: can_wait(call).then_some(started),
+                waited: call.context.waited.get(WaitKind::Circuit),
+                arrival: None,
             };
             let is_retry = call.context.is_retry || claim.is_repeated;
-            (attempt, is_retry, max_wait, call.deadline)
+            (attempt, is_retry, call.deadline)
         });
-        let circuit = claim.circuit;
-        let admitted = wait(&circuit, &mut attempt, is_retry, max_wait, deadline).await;
+        let (circuit, waited_before) = (claim.circuit, attempt.waited);
+        let admitted = wait(&circuit, &mut attempt, is_retry, deadline).await;
+        let waited = attempt.waited - waited_before;
         call::with(|call| {
             let before = std::mem::replace(&mut call.now, Instant::now());
-            call.context.waited.add(WaitKind::Circuit, attempt.waited);
+            call.context.waited.add(WaitKind::Circuit, waited);
             let ticket =
                 admitted.map_err(|retry_after| call.refuse(Fault::CircuitOpen, retry_after))?;
             if !circuit.summary().is_closed() {
                 call.context.probing = Arc::as_ptr(&circuit).addr();
             }
             let permit = self.permit(circuit, ticket);
-            if !attempt.waited.is_zero() && !claim.is_repeated {
+            if !waited.is_zero() && !claim.is_repeated {
                 let waited = call.now - before;
                 call.emit(EventKind::Queued { waited });
             }
             Ok(Some(permit))
         })
     }
+}
+
+fn can_wait(call: &Call) -> bool {
+    call.context.retried && !call.context.has_alternative
 }
 
 impl Gate for Breaker {
@@ -179,7 +186,10 @@ impl Gate for Breaker {
                 let sent = permit.sent.unwrap_or(call.now);
                 sample.failed_after = (!timed_out).then(|| sent.elapsed());
                 sample.route = Some(Source::of(call));
-                sample.is_retry = call.context.is_retry;
+                if call.context.is_retry {
+                    sample.retries = (call.attempt_number() - 1).max(1);
+                }
+                sample.can_wait = can_wait(call);
             }
             _ => {}
         }

@@ -1,7 +1,6 @@
 use std::sync::Arc;
 
 use tokio::sync::broadcast;
-use tokio::time::Instant;
 
 use super::circuit::{Circuit, CircuitCounts, Circuits, StateChange};
 use crate::dependency::{Dependency, Selector};
@@ -64,7 +63,7 @@ impl CircuitBreakerHandle {
     /// The counts of the circuits covered, added up.
     pub fn counts(&self) -> CircuitCounts {
         let evicted = if self.scope.is_none() {
-            *self.circuits.board.evicted.lock()
+            *self.circuits.reports.evicted.lock()
         } else {
             CircuitCounts::default()
         };
@@ -76,10 +75,7 @@ impl CircuitBreakerHandle {
     /// Each circuit covered, sorted by dependency.
     pub fn circuits(&self) -> Vec<CircuitStatus> {
         let status = |circuit: Arc<Circuit>| CircuitStatus {
-            state: circuit.update(|machine| {
-                machine.advance(Instant::now());
-                machine.state()
-            }),
+            state: circuit.state(),
             dependency: circuit.dependency.clone(),
             counts: circuit.counts(),
         };
@@ -93,14 +89,14 @@ impl CircuitBreakerHandle {
     /// An open circuit turns half-open when it is next called or looked at, not on a timer.
     pub fn watch(&self) -> StateChanges {
         StateChanges {
-            changes: self.circuits.board.changes.subscribe(),
+            changes: self.circuits.reports.changes.subscribe(),
             scope: self.scope.clone(),
         }
     }
 
     /// Refuses every call until [`reset`](Self::reset).
     pub fn force_open(&self) {
-        self.order(true);
+        self.set_override(true);
         self.covered().for_each(|circuit| {
             circuit.update(|machine| machine.force_open());
             circuit.changed.notify_waiters();
@@ -109,16 +105,16 @@ impl CircuitBreakerHandle {
 
     /// Closes the circuits covered and forgets their recent failures. The counts go on.
     pub fn reset(&self) {
-        self.order(false);
+        self.set_override(false);
         self.covered()
             .for_each(|circuit| circuit.update(|machine| machine.close("reset")));
     }
 
-    fn order(&self, forced: bool) {
-        let mut orders = self.circuits.orders.lock();
-        orders.retain(|(scope, _)| self.scope.is_some() && *scope != self.scope);
-        if forced || !orders.is_empty() {
-            orders.push((self.scope.clone(), forced));
+    fn set_override(&self, forced: bool) {
+        let mut overrides = self.circuits.overrides.lock();
+        overrides.retain(|(scope, _)| self.scope.is_some() && *scope != self.scope);
+        if forced || !overrides.is_empty() {
+            overrides.push((self.scope.clone(), forced));
         }
     }
 

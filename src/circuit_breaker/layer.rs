@@ -179,15 +179,15 @@ impl CircuitBreakerLayer {
         self
     }
 
-    /// Sets the longest that a call waits for the circuit over all its attempts, 30 s by default.
-    /// Zero refuses at once.
+    /// Sets the longest that a call waits for the circuit over all its attempts. The default is
+    /// 30 s plus the time that a failure takes, and zero refuses at once.
     ///
-    /// Calls wait during the first 3 s of an outage. After that they are refused at once, unless
-    /// the callers are a batch, which would only lose its next jobs the faster. No call waits if
+    /// Only a batch waits that long, since refusals would drain its queue of jobs. A server's calls
+    /// wait for the next few probes, and in a long outage most are refused at once. No call waits if
     /// it has no retry layer above or has a fallback, nor for a circuit that was forced open or
     /// stays open for over 3 s at a time.
     pub fn max_wait(mut self, limit: Duration) -> Self {
-        self.rules().max_wait = limit;
+        self.rules().max_wait = Some(limit);
         self
     }
 

@@ -4,8 +4,6 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use super::CircuitBreakerLayer;
 use super::circuit::{Circuit, CircuitCounts};
 use super::gate::{Breaker, Permit};
@@ -50,13 +48,9 @@ impl MemberCircuit {
     }
 
     pub(crate) fn status(&self) -> (CircuitState, CircuitCounts) {
-        let Some(circuit) = self.circuit.get() else {
-            return (CircuitState::Closed, CircuitCounts::default());
-        };
-        let state = circuit.update(|machine| {
-            machine.advance(Instant::now());
-            machine.state()
-        });
-        (state, circuit.counts())
+        match self.circuit.get() {
+            Some(circuit) => (circuit.state(), circuit.counts()),
+            None => (CircuitState::Closed, CircuitCounts::default()),
+        }
     }
 }

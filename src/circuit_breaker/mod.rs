@@ -17,6 +17,7 @@
 
 mod callers;
 mod circuit;
+mod failure_time;
 mod gate;
 mod handle;
 mod layer;

@@ -5,7 +5,7 @@ use crate::call::Call;
 
 /// Bounds the memory and the search. The route that failed longest ago makes room.
 const MAX_ROUTES: usize = 32;
-/// A route that has failed this often in a row, while others worked, is broken by itself.
+/// A route that has failed this often in a row, while others worked, is broken.
 const BROKEN_AFTER: u32 = 3;
 /// A route is forgotten when other routes have been answered this often since it last failed.
 const FORGOTTEN_AFTER: u32 = 1000;
@@ -35,7 +35,7 @@ pub(super) struct FailingSources {
 
 impl FailingSources {
     pub(super) fn failed(&mut self, source: Source, ticket: Ticket) -> bool {
-        // A broken credential fails on every route, which says nothing against any of them.
+        // A broken credential fails on every route, so its failures do not count against routes.
         self.credentials.failed(source.credential, ticket)
             || self.routes.failed(source.route, ticket)
     }
@@ -50,8 +50,8 @@ impl FailingSources {
         self.routes.unexplained() == 0 || self.credentials.unexplained() == 0
     }
 
-    pub(super) fn spares(&self, source: Source) -> bool {
-        self.routes.spares(source.route) || self.credentials.spares(source.credential)
+    pub(super) fn may_pass(&self, source: Source) -> bool {
+        self.routes.may_pass(source.route) || self.credentials.may_pass(source.credential)
     }
 
     pub(super) fn keep_broken(&mut self) {
@@ -86,7 +86,7 @@ impl Route {
 }
 
 impl Failing {
-    /// Returns whether the route was known to be broken, so that this says nothing of the rest.
+    /// Returns whether the route was known to be broken, in which case the failure does not count.
     fn failed(&mut self, id: u64, ticket: Ticket) -> bool {
         let known = self.0.iter().position(|route| route.id == id);
         let mut route = known.map_or(
@@ -113,11 +113,11 @@ impl Failing {
 
     fn answered(&mut self, id: u64, ticket: Ticket) {
         self.0.retain_mut(|route| {
-            // An answer to an earlier attempt says nothing of the time since.
-            let is_news = ticket > route.first_failure;
-            route.others_work = route.others_work.or(is_news.then_some(ticket));
+            // Only an attempt that was sent after the first failure counts.
+            let is_later = ticket > route.first_failure;
+            route.others_work = route.others_work.or(is_later.then_some(ticket));
             route.answers_since_failure += 1;
-            !(is_news && route.id == id) && route.answers_since_failure < FORGOTTEN_AFTER
+            !(is_later && route.id == id) && route.answers_since_failure < FORGOTTEN_AFTER
         });
     }
 
@@ -128,7 +128,7 @@ impl Failing {
 
     /// Whether an open circuit has no evidence against this route. That costs a dead upstream a
     /// call for each route, until more are failing than can be tracked.
-    fn spares(&self, id: u64) -> bool {
+    fn may_pass(&self, id: u64) -> bool {
         self.unexplained() > 0
             && self.0.len() < MAX_ROUTES
             && self.0.iter().all(|route| route.id != id)

@@ -19,7 +19,7 @@ pub(super) struct Rules {
     pub(super) probes: u32,
     pub(super) probe_timeout: Duration,
     pub(super) close_after: u32,
-    pub(super) max_wait: Duration,
+    pub(super) max_wait: Option<Duration>,
     /// The pattern of the route whose own circuit this is.
     pub(super) route: Option<std::sync::Arc<str>>,
 }
@@ -78,7 +78,7 @@ impl Default for Rules {
             probes: 1,
             probe_timeout: Duration::from_secs(5),
             close_after: 1,
-            max_wait: Duration::from_secs(30),
+            max_wait: None,
             route: None,
         }
     }

@@ -13,6 +13,10 @@ use crate::classify::Health;
 /// By default this many failures in a row open the circuit. An upstream that fails two attempts in
 /// three, and so still serves most calls that retry, has such a run once in 10,000 attempts.
 const RUN: usize = 20;
+/// A few workers lose several jobs in such a run. So a shorter one will do if this many calls have
+/// used up `USUAL_RETRIES` in it, and another is failing too.
+const EXHAUSTED: usize = 3;
+const USUAL_RETRIES: u32 = 3;
 /// This many attempts before a run show how common failures were.
 const BEFORE: u64 = 64;
 /// Calls that were in flight together and break within this time lost the same connection.
@@ -20,8 +24,9 @@ const TOGETHER: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Mark {
-    Failed,
-    FailedAgain,
+    Failed {
+        retries: u32,
+    },
     /// It counts neither way.
     Neutral,
 }
@@ -78,7 +83,7 @@ impl Trip {
         if health == Health::Failure && sample.broke && self.is_same_break(ticket, next, now) {
             health = Health::Neutral;
         }
-        if rules.is_automatic() && self.completes_run(ticket, health, sample.is_retry) {
+        if rules.is_automatic() && self.completes_run(ticket, health, sample.retries) {
             return Some("failure_rate");
         }
         let result = match health {
@@ -103,15 +108,14 @@ impl Trip {
 
     /// Judges attempts in the order that they were sent, since failures often return much sooner
     /// than successes. One that is still in flight has not failed, and so ends a run.
-    fn completes_run(&mut self, Ticket(number): Ticket, health: Health, is_retry: bool) -> bool {
+    fn completes_run(&mut self, Ticket(number): Ticket, health: Health, retries: u32) -> bool {
         let mark = match health {
             Health::Success => {
                 self.newest_success = self.newest_success.max(number);
                 self.marked = self.marked.split_off(&number.saturating_sub(BEFORE));
                 return false;
             }
-            Health::Failure if is_retry => Mark::FailedAgain,
-            Health::Failure => Mark::Failed,
+            Health::Failure => Mark::Failed { retries },
             _ if self.marked.is_empty() => return false,
             _ => Mark::Neutral,
         };
@@ -132,7 +136,7 @@ impl Trip {
         let run = run.take_while(|((other, _), next)| *other == next);
 
         // Where most attempts were failing already, long runs come by chance, and a retry is
-        // likely to be failing for what it asks.
+        // likely to fail because of its own request.
         let mut usual_run = self.usual_run;
         if start - self.first >= RUN as u64 {
             let from = start.saturating_sub(BEFORE).max(self.first);
@@ -141,10 +145,19 @@ impl Trip {
             let failed = before.filter(|(_, mark)| **mark != Mark::Neutral).count();
             usual_run = failed as f64 / succeeded.max(1) as f64;
         }
-        let counts =
-            |mark: Mark| mark == Mark::Failed || (mark == Mark::FailedAgain && usual_run <= 1.0);
-        let length = run.filter(|((_, mark), _)| counts(**mark)).count();
-        let is_complete = length as f64 >= RUN as f64 * usual_run.max(1.0);
+        let (mut firsts, mut repeats, mut exhausted) = (0, 0, 0);
+        for ((_, mark), _) in run {
+            match *mark {
+                Mark::Failed { retries: 0 } => firsts += 1,
+                Mark::Failed { retries } if usual_run <= 1.0 => {
+                    repeats += 1;
+                    exhausted += usize::from(retries == USUAL_RETRIES);
+                }
+                _ => {}
+            }
+        }
+        let is_complete = (firsts + repeats) as f64 >= RUN as f64 * usual_run.max(1.0)
+            || (retries == USUAL_RETRIES && exhausted >= EXHAUSTED && firsts > exhausted);
         if is_complete {
             self.usual_run = usual_run;
         }

@@ -9,14 +9,13 @@ use super::circuit::Circuit;
 use super::machine::{Attempt, Ticket};
 use crate::clock;
 
-/// Waits for admission, for `max_wait` at most. A refusal says when to come back, if that is known.
+/// Waits for admission. A refusal says when to come back, if that is known.
 ///
 /// Each waiter has its own timer, so none depends on another being polled.
 pub(super) async fn wait(
     circuit: &Circuit,
     attempt: &mut Attempt,
     is_retry: bool,
-    max_wait: Duration,
     deadline: Option<Instant>,
 ) -> Result<Ticket, Option<Duration>> {
     if !is_retry {
@@ -34,16 +33,13 @@ pub(super) async fn wait(
             }
             Err(denied) => denied,
         };
-        let limit = clock::within(
-            deadline,
-            clock::after(now, max_wait.saturating_sub(attempt.waited)),
-        );
-        let in_reach = denied.retry_after.is_some_and(|wait| wait < limit - now);
+        let in_reach = |wait| deadline.is_none_or(|deadline| wait < deadline - now);
+        let in_reach = denied.retry_after.is_some_and(in_reach);
         let Some(ask_again) = denied.ask_again.filter(|_| in_reach) else {
             circuit.count_refusal();
             return Err(denied.retry_after);
         };
-        let wake = ask_again.min(limit);
+        let wake = clock::within(deadline, ask_again);
         _ = timeout_at(wake, changed).await;
         // Any further time went by while the caller was not polling.
         attempt.waited += Instant::now().min(wake) - now;

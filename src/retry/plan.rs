@@ -12,9 +12,9 @@ const SPREAD: f64 = 0.2;
 
 /// From its third refusal a throttled call waits at least 1 s, doubling up to this many, so that
 /// ten retries outlast a one-minute window.
-const LONGEST_TURN: u64 = 15;
+const LONGEST_THROTTLED_WAIT: u64 = 15;
 
-/// The shortest wait of a resumption that has used its retries and is waiting out a restart.
+/// The shortest wait of a call that has used its retries and is waiting out a restart.
 pub(super) const RESTART_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
@@ -34,8 +34,9 @@ pub(super) struct Failure {
     /// An earlier attempt with the same key is still running.
     pub(super) in_progress: bool,
     pub(super) backpressure: Option<Backpressure>,
-    /// The call resumes a download that broke a moment ago.
-    pub(super) may_be_restarting: bool,
+    /// The call goes on past its last retry: it resumes a download that broke a moment ago, or its
+    /// batch is waiting for an open circuit.
+    pub(super) awaits_recovery: bool,
 }
 
 pub(super) struct Step {
@@ -85,15 +86,14 @@ impl Plan {
             return self.wait_for_answer(rules, delay, time_left);
         }
         // gRPC's pushback never adds attempts.
-        let waiting_its_turn =
-            !failure.grpc && failure.backpressure.is_some_and(|paced| paced.accepting);
-        let is_free = waiting_its_turn && self.throttled_retries < rules.max_throttled_retries;
+        let is_paced = !failure.grpc && failure.backpressure.is_some_and(|paced| paced.accepting);
+        let is_free = is_paced && self.throttled_retries < rules.max_throttled_retries;
         let mut shortest_wait = Duration::ZERO;
         if is_free {
             self.throttled_retries += 1;
         } else if self.retries < rules.max_retries {
             self.retries += 1;
-        } else if failure.may_be_restarting {
+        } else if failure.awaits_recovery {
             // The backoff stops growing, so that the end of the restart is noticed soon.
             self.backoff_step = self.backoff_step.saturating_sub(1);
             shortest_wait = RESTART_PAUSE;
@@ -102,9 +102,9 @@ impl Plan {
         }
         let mut wait = (self.wait(rules, failure, time_left, draw)?).max(shortest_wait);
         if is_free && failure.server_delay.is_none() {
-            let past_the_usual = self.throttled_retries.saturating_sub(2).min(15);
+            let doublings = self.throttled_retries.saturating_sub(2).min(15);
             wait = wait.max(Duration::from_secs(
-                (u64::pow(2, past_the_usual) / 2).min(LONGEST_TURN),
+                (u64::pow(2, doublings) / 2).min(LONGEST_THROTTLED_WAIT),
             ));
         }
         if wait >= time_left {

@@ -59,7 +59,9 @@ impl Policy {
                 .is_err_and(|error| matches!(error.fault(), Fault::Declined | Fault::Cancelled)),
             in_progress: outcome.verdict.in_progress,
             backpressure: outcome.verdict.backpressure,
-            may_be_restarting,
+            // A lone call is no batch, and may have a person waiting for it.
+            awaits_recovery: may_be_restarting
+                || (scope == FailureScope::HeldBatch && budget.other_calls() > 0),
         };
         call.now = Instant::now();
         let time_left = call
@@ -71,7 +73,7 @@ impl Policy {
         }
         let affordable = match scope {
             // The open circuit decides whether this retry is sent.
-            FailureScope::Outage | FailureScope::LongOutage => true,
+            FailureScope::Outage | FailureScope::HeldBatch | FailureScope::LongOutage => true,
             _ if !step.costs_a_token => true,
             // Half of the budget is kept for the routes that work.
             FailureScope::Route => budget.withdraw(0.5, call.now),
@@ -134,7 +136,7 @@ pub(super) fn give_up<R>(
     mut outcome: Outcome<R>,
     reason: StopReason,
 ) -> CallResult<R> {
-    withdraw_invitation(call, &mut outcome);
+    forbid_client_retry(call, &mut outcome);
     call.stop = Some(reason);
     call.emit(EventKind::GaveUp {
         cause: cause_of(&outcome.result),
@@ -144,17 +146,18 @@ pub(super) fn give_up<R>(
     outcome.pass_up(call)
 }
 
-/// A server that asks for a write again counts on our key, or knows nothing of an earlier hop.
-/// A proxy that passed that on would have its own client make the write twice.
-fn withdraw_invitation<R>(call: &Call, outcome: &mut Outcome<R>) {
+/// Removes the server's request to retry a write that may have been processed. The server relies on
+/// our key, or has not seen an earlier hop, so a proxy's own client would make the write twice.
+fn forbid_client_retry<R>(call: &Call, outcome: &mut Outcome<R>) {
     let (keyed_below, earlier_below) = report_of(&outcome.result).map_or((false, false), |below| {
         (below.key.is_some(), below.processed_earlier)
     });
-    let invites = outcome.verdict.retry && (outcome.verdict.permits_repeat() || earlier_below);
+    let asks_for_retry =
+        outcome.verdict.retry && (outcome.verdict.permits_repeat() || earlier_below);
     let keyed = call.request.keyed || keyed_below;
     let acted = earlier_below || (keyed && call.attempts.processed);
     if let Ok(response) = &mut outcome.result
-        && invites
+        && asks_for_retry
         && acted
         && !call.repeatable
     {

@@ -5,25 +5,25 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{Machine, Probe, State, Ticket};
-use crate::circuit_breaker::outage::{PERIOD_WHEN_REFUSING, SHORT};
+use crate::circuit_breaker::outage::{SERVER_PERIOD, SHORT, Wait};
 use crate::circuit_breaker::routes::Source;
 use crate::clock;
 
-/// The head start that a better probe gets over a worse one.
-const HEAD_START: Duration = Duration::from_millis(5);
+/// Each rank of waiter asks for a free probe slot this much later than the one before.
+const STAGGER: Duration = Duration::from_millis(2);
+/// The rank of a retry, which comes after every first attempt.
+const LAST_RANK: u64 = 5;
 
-/// The share of a server's calls that wait at all in a long outage. Under half, so that the median
-/// call is refused at once.
-const WAITING_SHARE: f64 = 0.4;
-
-/// A failure that comes this soon is as good as a refusal.
-const AT_ONCE: Duration = Duration::from_millis(10);
+/// Enough for a batch to outlast a restart or a deploy.
+const DEFAULT_MAX_WAIT: Duration = Duration::from_secs(30);
 
 /// An attempt that asks to pass.
 #[derive(Clone, Copy, Debug, Default)]
 pub(in crate::circuit_breaker) struct Attempt {
     pub(in crate::circuit_breaker) route: Option<Source>,
-    pub(in crate::circuit_breaker) can_wait: bool,
+    /// When its call started. `None` for a call that must not wait.
+    pub(in crate::circuit_breaker) started: Option<Instant>,
+    /// The call's time at open circuits, over all its attempts.
     pub(in crate::circuit_breaker) waited: Duration,
     /// A first attempt's place among those that have arrived in this outage.
     pub(in crate::circuit_breaker) arrival: Option<u64>,
@@ -40,11 +40,7 @@ pub(in crate::circuit_breaker) struct Denied {
 impl Machine {
     /// Notes a call's first attempt, and returns its place.
     pub(in crate::circuit_breaker) fn arrived(&mut self, now: Instant) -> Option<u64> {
-        let outage = self.outage.as_mut()?;
-        let refusing = now >= outage.short_until(self.failure_time);
-        outage.callers.arrived(now, refusing);
-        outage.arrivals += 1;
-        Some(outage.arrivals)
+        Some(self.outage.as_mut()?.arrived(self.failure_time, now))
     }
 
     /// Notes that a call has left without being admitted.
@@ -62,14 +58,7 @@ impl Machine {
         issue: impl FnOnce() -> Ticket,
     ) -> Result<Ticket, Denied> {
         self.advance(now);
-        // A new call is the better probe. One that has waited may be a bad job from before the
-        // recovery, and must not go on to wait for a slow failure of its own.
-        let only_listens = self.is_refusing(now) && !attempt.waited.is_zero();
-        let wait_until = self.wait_until(attempt, now).filter(|_| attempt.can_wait);
-        let deny = |retry_after, next_change: Instant| Denied {
-            retry_after: Some(retry_after),
-            ask_again: wait_until.map(|limit| limit.min(next_change)),
-        };
+        let (max_wait, likely_to_close) = (self.max_wait(), self.likely_to_close(now));
         let Some(outage) = &mut self.outage else {
             return match self.state {
                 State::Closed(_) => Ok(issue()),
@@ -79,10 +68,19 @@ impl Machine {
                 }),
             };
         };
-        if wait_until.is_some()
-            && self.rules.is_automatic()
-            && outage.is_skipping_jobs(now, self.rules.max_wait)
-        {
+        let time_left = max_wait.saturating_sub(attempt.waited);
+        let mut wait = Wait::NONE;
+        if let Some(started) = attempt.started.filter(|_| !time_left.is_zero()) {
+            wait = outage.wait(started, attempt.arrival, self.failure_time, now);
+            wait.until = wait.until.or(likely_to_close);
+        }
+        let deny = |retry_after, next_change: Instant| Denied {
+            retry_after: Some(retry_after),
+            ask_again: (wait.until.filter(|_| retry_after < time_left))
+                .map(|until| until.min(next_change).min(clock::after(now, time_left))),
+        };
+        let automatic = self.rules.is_automatic();
+        if wait.until.is_some() && automatic && outage.is_skipping_jobs(now, max_wait) {
             if attempt.arrival.is_none() {
                 return Err(Denied {
                     retry_after: Some(outage.period),
@@ -90,34 +88,41 @@ impl Machine {
                 });
             }
             outage.skip_job();
+            self.last_skip = Some(now);
             return Ok(issue());
         }
-        let spared = attempt.route.is_some_and(|route| self.routes.spares(route));
+        let exempt = attempt
+            .route
+            .is_some_and(|route| self.routes.may_pass(route));
         match &mut self.state {
-            State::Open { until: Some(until) } if !spared => Err(deny(*until - now, *until)),
-            State::HalfOpen { since, running, .. } if !spared => {
+            State::Open { until: Some(until) } if !exempt => Err(deny(*until - now, *until)),
+            State::HalfOpen {
+                free_since,
+                running,
+                ..
+            } if !exempt => {
                 let slots = running.iter().map(|probe| probe.holds_slot_until);
                 let taken: Vec<_> = slots.filter(|until| now < *until).collect();
-                if let Some(free) =
+                if let Some(&free) =
                     (taken.iter().min()).filter(|_| taken.len() >= self.rules.probes as usize)
                 {
+                    *free_since = free;
                     let passes = running.iter().filter_map(|probe| probe.passes_at);
-                    let retry_after = (*free - now).min(self.rules.open_period.0);
-                    return Err(deny(retry_after, passes.fold(*free, Instant::min)));
+                    let retry_after = (free - now).min(self.rules.open_period.0);
+                    return Err(deny(retry_after, passes.fold(free, Instant::min)));
                 }
-                if only_listens {
+                *free_since = now.min(*free_since);
+                // Where calls are so rare that none has taken the slot, any call will do.
+                if !wait.may_probe && now < *free_since + SHORT {
                     return Err(deny(outage.period, now + outage.period));
                 }
-                // A retry may be failing because of what it asks for.
-                let turn = match attempt.arrival {
-                    Some(place) if place == outage.arrivals => *since,
-                    Some(_) => *since + HEAD_START,
-                    None => *since + 2 * HEAD_START,
-                };
-                if now < turn && wait_until.is_some() {
+                // Bad jobs tend to be adjacent, so the newest call is the best probe. A retry is
+                // the worst, since its request has failed before.
+                let newer = |place| outage.arrivals.saturating_sub(place).min(LAST_RANK - 1);
+                let turn = *free_since + STAGGER * attempt.arrival.map_or(LAST_RANK, newer) as u32;
+                if now < turn && wait.until.is_some() {
                     return Err(deny(turn - now, turn));
                 }
-                let automatic = self.rules.is_automatic();
                 // Slow probes overlap, so that a recovery does not wait for the last one to fail.
                 let slot = match automatic {
                     true => self.rules.probe_timeout.min(outage.period),
@@ -127,6 +132,7 @@ impl Machine {
                 let ticket = issue();
                 running.push(Probe {
                     ticket,
+                    sent: now,
                     holds_slot_until: clock::after(now, slot),
                     passes_at: outlasts.map(|time| clock::after(now, time)),
                 });
@@ -136,31 +142,26 @@ impl Machine {
         }
     }
 
-    /// Until when, as things stand, calls are better off waiting than refused.
-    fn wait_until(&self, attempt: &Attempt, now: Instant) -> Option<Instant> {
-        let outage = (self.outage.as_ref()).filter(|_| self.rules.open_period.1 <= SHORT)?;
-        let short_until = outage.short_until(self.failure_time);
-        if now < short_until {
-            return Some(short_until);
+    /// When a probe that has outlasted every failure will count as a success, if that is soon.
+    fn likely_to_close(&self, now: Instant) -> Option<Instant> {
+        let State::HalfOpen { running, .. } = &self.state else {
+            return None;
+        };
+        let is_late = |probe: &&Probe| now - probe.sent > self.failure_time.slowest();
+        let passes = running
+            .iter()
+            .filter(is_late)
+            .filter_map(|probe| probe.passes_at);
+        passes.min().filter(|at| *at <= now + SERVER_PERIOD)
+    }
+
+    /// The longest that a call may wait, over all its attempts.
+    pub(super) fn max_wait(&self) -> Duration {
+        match self.rules.max_wait {
+            _ if self.rules.open_period.1 > SHORT => Duration::ZERO,
+            Some(limit) => limit,
+            // The probe that finds a recovery takes time too.
+            None => DEFAULT_MAX_WAIT + self.failure_time.slowest(),
         }
-        if !outage.callers.are_independent() {
-            return Some(now + SHORT);
-        }
-        // A recovery is noticed late, and calls that are refused meanwhile would have succeeded.
-        // So while most calls are refused at once, the rest wait long enough to make up for them.
-        let lag = self.failure_time.slowest()? + PERIOD_WHEN_REFUSING;
-        let mut longest = lag.div_f64(WAITING_SHARE);
-        if let Some(slow) = self.failure_time.if_slow() {
-            longest = longest.max(SHORT - outage.period / 4 + slow);
-        }
-        let left = longest.saturating_sub(attempt.waited);
-        let mut share = WAITING_SHARE;
-        // A probe is not refused at once either. Where calls are few and little is lost, fewer wait.
-        if (AT_ONCE..PERIOD_WHEN_REFUSING).contains(&self.failure_time.slowest()?) {
-            share -= f64::from(outage.openings) / outage.arrivals.max(1) as f64;
-        }
-        let chosen =
-            (attempt.arrival).is_some_and(|place| (place as f64 * WAITING_SHARE).fract() < share);
-        (chosen && !left.is_zero()).then_some(now + left)
     }
 }

@@ -12,7 +12,8 @@ use tokio::time::Instant;
 
 pub(super) use self::admit::{Attempt, Denied};
 pub(super) use self::summary::Summary;
-use super::outage::{FailureTime, Outage, PERIOD_WHEN_REFUSING};
+use super::failure_time::FailureTime;
+use super::outage::{Outage, SERVER_PERIOD, SHORT};
 use super::routes::{FailingSources, Source};
 use super::rules::Rules;
 use super::trip::Trip;
@@ -30,7 +31,10 @@ pub(super) struct Ticket(pub(super) u64);
 pub(super) struct Sample {
     pub(super) health: Health,
     pub(super) slow: bool,
-    pub(super) is_retry: bool,
+    /// How many attempts of the same call had failed before it.
+    pub(super) retries: u32,
+    /// Its call may wait for the circuit.
+    pub(super) can_wait: bool,
     /// Its connection broke.
     pub(super) broke: bool,
     /// How long a failure took, unless it was a timeout or came after the head.
@@ -44,7 +48,8 @@ impl Sample {
         Self {
             health,
             slow,
-            is_retry: false,
+            retries: 0,
+            can_wait: false,
             broke: false,
             failed_after: None,
             route: None,
@@ -67,7 +72,8 @@ enum State {
         until: Option<Instant>,
     },
     HalfOpen {
-        since: Instant,
+        /// When a probe's slot last came free, or next will.
+        free_since: Instant,
         running: Vec<Probe>,
         passed: Vec<Ticket>,
     },
@@ -76,6 +82,7 @@ enum State {
 #[derive(Debug)]
 struct Probe {
     ticket: Ticket,
+    sent: Instant,
     holds_slot_until: Instant,
     /// When it counts as a success if it has not failed by then.
     passes_at: Option<Instant>,
@@ -92,6 +99,8 @@ pub(super) struct Machine {
     routes: FailingSources,
     failure_time: FailureTime,
     outage: Option<Box<Outage>>,
+    /// When a batch's job was last sent through the open circuit.
+    last_skip: Option<Instant>,
     /// How common failures were when the circuit opened.
     usual_run: f64,
     /// For the owner to announce once it has let go of the lock.
@@ -115,6 +124,7 @@ impl Machine {
             routes: FailingSources::default(),
             failure_time: FailureTime::default(),
             outage: None,
+            last_skip: None,
             usual_run: 0.0,
             transitions: Vec::new(),
         }
@@ -132,12 +142,12 @@ impl Machine {
         ticket >= self.first
     }
 
-    /// Makes the changes that time alone brings.
+    /// Ends an open period or a probe whose time is up.
     pub(super) fn advance(&mut self, now: Instant) {
         match &mut self.state {
             State::Open { until: Some(until) } if *until <= now => {
                 let state = State::HalfOpen {
-                    since: *until,
+                    free_since: *until,
                     running: Vec::new(),
                     passed: Vec::new(),
                 };
@@ -165,9 +175,10 @@ impl Machine {
             let expiry = clock::after(now, self.rules.probe_timeout);
             match running.iter_mut().find(|probe| probe.ticket == ticket) {
                 Some(probe) => _ = probe.passes_at.get_or_insert(probe.holds_slot_until),
-                // It outlived its slot, so it gets another in which to prove its body.
+                // Its slot has expired, so it gets another while its body streams.
                 None => running.push(Probe {
                     ticket,
+                    sent: now,
                     holds_slot_until: expiry,
                     passes_at: Some(expiry),
                 }),
@@ -175,7 +186,7 @@ impl Machine {
         }
     }
 
-    /// Notes that a probe is waiting in a queue below, where its silence proves nothing.
+    /// Notes that a probe is waiting in a queue below, so it must not pass merely by lasting.
     pub(super) fn queued(&mut self, ticket: Ticket) {
         if let State::HalfOpen { running, .. } = &mut self.state
             && let Some(probe) = running.iter_mut().find(|probe| probe.ticket == ticket)
@@ -184,7 +195,7 @@ impl Machine {
         }
     }
 
-    /// Records how an attempt ended, and says how far a failure reaches.
+    /// Records how an attempt ended, and says what a failure is part of.
     pub(super) fn record(
         &mut self,
         ticket: Ticket,
@@ -194,7 +205,7 @@ impl Machine {
         let automatic = self.rules.is_automatic();
         let route = sample.route.filter(|_| automatic);
         let broken_route = route.is_some_and(|route| self.routes.failed(route, ticket));
-        // This failure has shown that the last failing route is broken by itself.
+        // Every failing route is now known to fail while others work, so there is no outage.
         let explained = sample.health == Health::Failure
             && route.is_some()
             && !broken_route
@@ -207,7 +218,7 @@ impl Machine {
             sample.health = Health::Neutral;
         }
         if sample.health == Health::Failure && ticket >= self.first {
-            self.failure_time.record(&sample);
+            self.failure_time.record(sample.failed_after, now);
         }
         let outdated = ticket < self.first;
         if !outdated {
@@ -216,7 +227,7 @@ impl Machine {
         if let Some(outage) = &mut self.outage {
             outage.callers.ended(now);
             if sample.health == Health::Failure {
-                outage.newest_failure = outage.newest_failure.max(ticket);
+                outage.failed(ticket, &sample, now);
             }
             let recovered =
                 sample.health == Health::Success && !sample.slow && ticket > outage.newest_failure;
@@ -225,21 +236,26 @@ impl Machine {
                 self.close("later_call_succeeded");
             }
         }
-        if broken_route {
-            FailureScope::Route
-        } else if self.is_refusing(now) {
-            FailureScope::LongOutage
-        } else if outdated || self.outage.is_some() {
-            FailureScope::Outage
-        } else {
-            FailureScope::Call
+        match &self.outage {
+            _ if broken_route => FailureScope::Route,
+            Some(outage) => self.scope_in(outage, sample.can_wait, now),
+            None if outdated => FailureScope::Outage,
+            None => FailureScope::Call,
         }
     }
 
-    fn is_refusing(&self, now: Instant) -> bool {
-        self.outage.as_ref().is_some_and(|outage| {
-            now >= outage.short_until(self.failure_time) && outage.callers.are_independent()
-        })
+    fn scope_in(&self, outage: &Outage, can_wait: bool, now: Instant) -> FailureScope {
+        let max_wait = self.max_wait();
+        let may_hold = can_wait && self.rules.is_automatic() && !max_wait.is_zero();
+        if outage.fails_fast(self.failure_time, now)
+            || (may_hold && outage.is_skipping_jobs(now, max_wait))
+        {
+            FailureScope::LongOutage
+        } else if may_hold && outage.is_holding_batch(now, max_wait) {
+            FailureScope::HeldBatch
+        } else {
+            FailureScope::Outage
+        }
     }
 
     fn record_current(&mut self, ticket: Ticket, sample: &Sample, now: Instant) {
@@ -288,10 +304,13 @@ impl Machine {
     }
 
     fn open(&mut self, now: Instant, reason: &'static str) {
-        let outage = (self.outage).get_or_insert_with(|| Box::new(Outage::new(now)));
+        let lately = SHORT + self.failure_time.slowest() * 3;
+        let follows_bad_jobs = self.last_skip.is_some_and(|at| now - at < lately);
+        let new_outage = || Box::new(Outage::new(self.failure_time, follows_bad_jobs, now));
+        let outage = self.outage.get_or_insert_with(new_outage);
         let (first, mut longest) = self.rules.open_period;
         if outage.callers.are_independent() && !self.rules.period_chosen {
-            longest = PERIOD_WHEN_REFUSING;
+            longest = SERVER_PERIOD;
         }
         outage.period = (first.saturating_mul(2u32.saturating_pow(outage.openings))).min(longest);
         if self.rules.jittered {
