@@ -19,6 +19,7 @@ mod table;
 #[path = "../../benches/harm/verdict.rs"]
 mod verdict;
 
+mod bad_jobs;
 mod failing_at_once;
 mod misleading;
 mod nesting;
