@@ -1,11 +1,12 @@
 //! Failures cost no more calls than they must.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::time::timeout;
 use tower::Layer;
-use tower_steady::testing::{Reply, Upstream};
+use tower_steady::testing::{Reply, Upstream, seed_jitter};
 use tower_steady::{
     CircuitBreakerLayer, CircuitState, ConcurrencyLimitLayer, Deadline, ErrorKind, InboundLayer,
     ResilienceLayer,
@@ -53,6 +54,56 @@ async fn a_batch_loses_nothing_to_an_outage() {
             assert_eq!(run.lost(), 0, "{stack:?}, {millis} ms");
             assert!(sent < 10_200, "{stack:?}, {millis} ms: {sent} sent");
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_few_workers_lose_two_jobs_at_most_to_an_outage() {
+    for stack in STACKS {
+        for workers in 2..=8 {
+            let client = stack.over(&down_for(24_000, 50));
+            let lost = client.batch(workers, 200, item).await.lost();
+            assert!(lost <= 2, "{stack:?}, {workers} workers: {lost}");
+        }
+    }
+}
+
+/// Answers 500 to requests that come within `down` of its first, and takes `latency` either way.
+fn slowly_down(down: Duration, latency: Duration) -> Upstream {
+    let mut since = None;
+    Upstream::from_fn(move |request| {
+        let is_down = request.at - *since.get_or_insert(request.at) < down;
+        Reply::status(if is_down { 500 } else { 200 }).delay(latency)
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_outlasts_an_outage_whose_failures_take_a_minute() {
+    seed_jitter(1);
+    let layer = ResilienceLayer::new().attempt_timeout(secs(600));
+    let client = Client::new(layer.layer(slowly_down(secs(20), secs(60))));
+    assert_eq!(client.batch(50, 200, item).await.lost(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_servers_call_waits_for_one_slow_failure_at_most_in_a_long_outage() {
+    for stack in STACKS {
+        let client = stack.over(&slowly_down(secs(60), secs(8)));
+        let run = client.arrivals(ms(100), 800, item).await;
+        let slowest = run.slowest_among(|n| (190..500).contains(&n));
+        assert!(slowest <= secs(8 + 3), "{stack:?}: {slowest:?}");
+        assert_eq!(run.lost_among(|n| n >= 600), 0, "{stack:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn most_of_a_quiet_servers_calls_are_refused_at_once_and_are_not_probes() {
+    for stack in STACKS {
+        let client = stack.over(&slowly_down(secs(100), ms(100)));
+        let run = client.arrivals(ms(700), 100, item).await;
+        let late = &run.calls[20..];
+        let at_once = late.iter().filter(|(_, took)| took.is_zero()).count();
+        assert!(2 * at_once > late.len(), "{stack:?}: {at_once}");
     }
 }
 
