@@ -66,7 +66,7 @@ pub(crate) enum FailureScope {
     Route,
     /// It is part of an outage that opened the circuit.
     Outage,
-    /// A batch is waiting for that outage to end, so the call is not given up.
+    /// It opened the circuit or was a probe, and its batch is waiting, so the call is not given up.
     HeldBatch,
     /// That outage has gone on for so long that a retry would be refused.
     LongOutage,
