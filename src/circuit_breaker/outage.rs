@@ -54,6 +54,8 @@ pub(super) struct Outage {
     first_failure: Instant,
     /// When the circuit opened.
     since: Instant,
+    /// The first ticket issued after that.
+    pub(super) first_ticket: Ticket,
     /// A success that was sent after this one shows that the outage is over.
     pub(super) newest_failure: Ticket,
     /// When the newest first attempt that has failed was sent.
@@ -70,10 +72,16 @@ pub(super) struct Outage {
 }
 
 impl Outage {
-    pub(super) fn new(failures: FailureTime, follows_bad_jobs: bool, now: Instant) -> Self {
+    pub(super) fn new(
+        first_ticket: Ticket,
+        failures: FailureTime,
+        follows_bad_jobs: bool,
+        now: Instant,
+    ) -> Self {
         Self {
             first_failure: failures.first().unwrap_or(now),
             since: now,
+            first_ticket,
             newest_failure: Ticket(0),
             newest_failed_call: now,
             openings: 0,

@@ -13,7 +13,7 @@ use tower_steady::{
 };
 
 use crate::support::{URL, get, ms, secs};
-use crate::workload::{Client, STACKS, chance, item, item_number};
+use crate::workload::{Bucket, Client, STACKS, chance, item, item_number};
 
 /// Answers 503 for `millis`, from its request number `first`.
 pub fn down_for(millis: u64, first: usize) -> Upstream {
@@ -65,6 +65,20 @@ async fn a_few_workers_lose_two_jobs_at_most_to_an_outage() {
             let lost = client.batch(workers, 200, item).await.lost();
             assert!(lost <= 2, "{stack:?}, {workers} workers: {lost}");
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_that_keeps_reopening_the_circuit_gets_no_extra_attempts() {
+    for stack in STACKS {
+        let mut bucket = Bucket::new(50.0, 50.0);
+        let upstream = Upstream::from_fn(move |_| match bucket.take(1.0) {
+            Ok(()) => Reply::ok().delay(secs(7)),
+            Err(_) => Reply::status(500).delay(ms(2)),
+        });
+        stack.over(&upstream).batch(2000, 2000, item).await;
+        let sent = upstream.request_count();
+        assert!(sent <= 4 * 2000, "{stack:?}: {sent} sent");
     }
 }
 

@@ -238,20 +238,30 @@ impl Machine {
         }
         match &self.outage {
             _ if broken_route => FailureScope::Route,
-            Some(outage) => self.scope_in(outage, sample.can_wait, now),
+            Some(outage) => {
+                // Not the calls that were in flight at the opening, which may be thousands.
+                let is_probe = !outdated || ticket >= outage.first_ticket;
+                self.scope_in(outage, sample.can_wait, is_probe, now)
+            }
             None if outdated => FailureScope::Outage,
             None => FailureScope::Call,
         }
     }
 
-    fn scope_in(&self, outage: &Outage, can_wait: bool, now: Instant) -> FailureScope {
+    fn scope_in(
+        &self,
+        outage: &Outage,
+        can_wait: bool,
+        is_probe: bool,
+        now: Instant,
+    ) -> FailureScope {
         let max_wait = self.max_wait();
         let may_hold = can_wait && self.rules.is_automatic() && !max_wait.is_zero();
         if outage.fails_fast(self.failure_time, now)
             || (may_hold && outage.is_skipping_jobs(now, max_wait))
         {
             FailureScope::LongOutage
-        } else if may_hold && outage.is_holding_batch(now, max_wait) {
+        } else if may_hold && is_probe && outage.is_holding_batch(now, max_wait) {
             FailureScope::HeldBatch
         } else {
             FailureScope::Outage
@@ -306,7 +316,14 @@ impl Machine {
     fn open(&mut self, now: Instant, reason: &'static str) {
         let lately = SHORT + self.failure_time.slowest() * 3;
         let follows_bad_jobs = self.last_skip.is_some_and(|at| now - at < lately);
-        let new_outage = || Box::new(Outage::new(self.failure_time, follows_bad_jobs, now));
+        let new_outage = || {
+            Box::new(Outage::new(
+                self.next,
+                self.failure_time,
+                follows_bad_jobs,
+                now,
+            ))
+        };
         let outage = self.outage.get_or_insert_with(new_outage);
         let (first, mut longest) = self.rules.open_period;
         if outage.callers.are_independent() && !self.rules.period_chosen {
