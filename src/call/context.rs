@@ -72,7 +72,9 @@ pub(crate) enum FailureScope {
     Route,
     /// It is part of an outage that opened the circuit.
     Outage,
-    /// That outage has gone on for so long that calls are being refused at once.
+    /// It opened the circuit or was a probe, and its batch is waiting, so the call is not given up.
+    HeldBatch,
+    /// That outage has gone on for so long that a retry would be refused.
     LongOutage,
 }
 
