@@ -40,15 +40,12 @@ fn measure(scenario: &Scenario, subject: Subject) -> Vec<Option<Reading>> {
 
     let jobs = run.jobs.iter().flatten();
     let jobs = jobs.filter(|job| judged.contains(&job.started));
-    let latencies = jobs.clone().map(|job| job.latency()).collect();
-    // Where failures are slow, an earlier call can also be served within the wait that it is allowed.
-    let failed = jobs.filter(|job| job.result.is_err());
-    let slowest = match run.ended() {
-        true => failed
-            .map(|job| job.latency() - failure)
-            .fold(0.0, f64::max),
-        false => f64::INFINITY,
-    };
+    let mut latencies: Vec<_> = jobs.map(|job| job.latency()).collect();
+    if !run.ended() {
+        latencies.push(f64::INFINITY);
+    }
+    let slowest = latencies.iter().copied().fold(0.0, f64::max);
+    let slowest = (slowest - failure).max(0.0);
     let reading = |value: f64, limit: f64| {
         // Times are whole milliseconds, so the margin only covers a rounding error.
         let met = value <= limit + 1e-6;
