@@ -35,6 +35,7 @@ impl RetryLayer {
     pub fn new() -> Self {
         let rules = Rules {
             max_retries: 3,
+            is_count_chosen: false,
             max_throttled_retries: 10,
             backoff: Backoff::default(),
             max_server_delay: Duration::from_secs(120),
@@ -54,6 +55,7 @@ impl RetryLayer {
     /// Sets how many times a call may be retried. Zero turns off every kind of retry.
     pub fn max_retries(mut self, retries: u32) -> Self {
         self.policy.rules.max_retries = retries;
+        self.policy.rules.is_count_chosen = true;
         self
     }
 

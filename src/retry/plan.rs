@@ -20,6 +20,8 @@ pub(super) const RESTART_PAUSE: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug)]
 pub(super) struct Rules {
     pub(super) max_retries: u32,
+    /// The user set `max_retries`, so a batch's probes count towards it.
+    pub(super) is_count_chosen: bool,
     pub(super) max_throttled_retries: u32,
     pub(super) backoff: Backoff,
     pub(super) max_server_delay: Duration,

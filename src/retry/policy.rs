@@ -61,7 +61,9 @@ impl Policy {
             backpressure: outcome.verdict.backpressure,
             // A lone call is no batch, and may have a person waiting for it.
             awaits_recovery: may_be_restarting
-                || (scope == FailureScope::HeldBatch && budget.other_calls() > 0),
+                || (scope == FailureScope::HeldBatch
+                    && !self.rules.is_count_chosen
+                    && budget.other_calls() > 0),
         };
         call.now = Instant::now();
         let time_left = call

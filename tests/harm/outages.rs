@@ -9,7 +9,7 @@ use tower::Layer;
 use tower_steady::testing::{Reply, Upstream, seed_jitter};
 use tower_steady::{
     CircuitBreakerLayer, CircuitState, ConcurrencyLimitLayer, Deadline, ErrorKind, InboundLayer,
-    ResilienceLayer,
+    ResilienceLayer, RetryLayer,
 };
 
 use crate::support::{URL, get, ms, secs};
@@ -65,6 +65,23 @@ async fn a_few_workers_lose_two_jobs_at_most_to_an_outage() {
             let lost = client.batch(workers, 200, item).await.lost();
             assert!(lost <= 2, "{stack:?}, {workers} workers: {lost}");
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn probes_never_exceed_a_number_of_retries_that_the_user_set() {
+    for retries in 0..=3 {
+        seed_jitter(1);
+        let upstream = down_for(24_000, 50);
+        let layer = ResilienceLayer::new().retry(RetryLayer::new().max_retries(retries));
+        Client::new(layer.layer(upstream.clone()))
+            .batch(4, 200, item)
+            .await;
+        let mut attempts = [0; 200];
+        for request in upstream.requests() {
+            attempts[item_number(&request.uri)] += 1;
+        }
+        assert_eq!(attempts.into_iter().max(), Some(retries + 1));
     }
 }
 
