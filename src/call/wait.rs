@@ -29,14 +29,18 @@ pub(crate) async fn wait_in<M: Limiter>(
         return Ok(());
     };
     let _if_held = CountIfHeld { kind, since: now };
-    let admitted = place.wait().await?;
+    record_wait(kind, now, place.wait().await?);
+    Ok(())
+}
+
+/// Records that the current call has waited in a queue and may now go on.
+pub(crate) fn record_wait(kind: WaitKind, since: Instant, admitted: Instant) {
     with(|call| {
-        let waited = admitted - now;
+        let waited = admitted - since;
         call.context.waited.add(kind, waited);
         call.emit(EventKind::Queued { waited });
         (call.now, call.queued) = (admitted, true);
     });
-    Ok(())
 }
 
 /// Counts a wait that is dropped because the attempt is [held](is_held), since it will queue again.
