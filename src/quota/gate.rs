@@ -6,20 +6,20 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use futures_util::future::{BoxFuture, select};
+use futures_util::future::{BoxFuture, Either, select};
 use http::request::Parts;
 use http::{HeaderMap, StatusCode};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::account::{Account, Feedback, Ticket};
 use super::advertised::Formats;
+use super::consumer::{Consumer, Feedback, Ticket};
 #[cfg(feature = "redis")]
 use super::fleet_pauses::Pauses;
 use super::members::ForMembers;
 use super::pacer::Reply;
-use super::partition::Pause;
-use crate::call::{self, Call, CallResult, FinalCheck, WaitKind, wait_in};
+use super::partition::ServerDelay;
+use crate::call::{self, Call, CallResult, FinalCheck, WaitKind, record_wait, wait_in};
 use crate::classify::{Backpressure, Health};
 use crate::clock;
 use crate::dependency::fingerprint;
@@ -47,12 +47,12 @@ pub(crate) struct QuotaGate {
     pub(crate) quota_by: Option<Arc<dyn KeyBy>>,
     #[cfg(feature = "redis")]
     pub(crate) fleet: Option<Arc<Pauses>>,
-    accounts: Arc<Keyed<Account>>,
+    consumers: Arc<Keyed<Consumer>>,
     pub(super) for_members: ForMembers,
 }
 
 pub(crate) struct Permit {
-    account: Arc<Account>,
+    consumer: Arc<Consumer>,
     /// When the quota let the attempt go on, which is before any other queue.
     admitted: Instant,
     /// The fleet has just been asked for news of a pause.
@@ -62,7 +62,7 @@ pub(crate) struct Permit {
 }
 
 pub(crate) struct Claim {
-    account: Arc<Account>,
+    consumer: Arc<Consumer>,
     /// When the quota let the attempt go on, and a wait for news from the fleet that may undo that.
     unconfirmed: Option<(Instant, BoxFuture<'static, ()>)>,
     /// The attempt has left every queue, and the final check is made again after that wait.
@@ -82,18 +82,18 @@ impl Gate for QuotaGate {
             return Ok(None);
         }
         call.read_credential(head);
-        let account = self.account(call, head).into_owned();
+        let consumer = self.consumer(call, head).into_owned();
         #[cfg(feature = "redis")]
-        self.name_in_fleet(call, head, &account);
-        let partition = account.partition(call);
+        self.name_in_fleet(call, head, &consumer);
+        let partition = consumer.partition(call);
         if partition.is_some_and(|partition| !partition.queue.try_pass(&(), call.now)) {
-            return Err(Claim::new(account));
+            return Err(Claim::new(consumer));
         }
-        self.had_turn(call, account).map(Some)
+        self.had_turn(call, consumer).map(Some)
     }
 
     fn admit(&self, claim: &mut Claim) -> Admission<Permit> {
-        let claim = std::mem::replace(claim, Claim::new(claim.account.clone()));
+        let claim = std::mem::replace(claim, Claim::new(claim.consumer.clone()));
         Box::pin(self.clone().wait(claim))
     }
 
@@ -103,11 +103,11 @@ impl Gate for QuotaGate {
         }
         call.final_check = FinalCheck::None;
         let has_news = std::mem::take(&mut permit.has_news);
-        let news = (!has_news).then(|| self.listen_to_fleet(call, &permit.account));
+        let news = (!has_news).then(|| self.listen_to_fleet(call, &permit.consumer));
         match news.flatten() {
-            None if confirm(call, &permit.account, permit.admitted) => None,
+            None if confirm(call, &permit.consumer, permit.admitted) => None,
             news => Some(Claim {
-                account: permit.account.clone(),
+                consumer: permit.consumer.clone(),
                 is_for_final_check: news.is_some(),
                 unconfirmed: news.map(|news| (permit.admitted, news)),
             }),
@@ -122,30 +122,36 @@ impl Gate for QuotaGate {
     fn sent(&self, call: &Call, permit: &mut Permit, _: Instant) {
         let earlier_attempts = call.attempts.count.saturating_sub(1);
         let retries = earlier_attempts.max(call.context.is_retry.into());
-        let account = &permit.account;
-        permit.ticket = Some(account.ticket(account.partition(call), retries));
+        let consumer = &permit.consumer;
+        permit.ticket = Some(consumer.ticket(consumer.partition(call), retries));
     }
 
     #[inline]
     fn settle<R>(&self, call: &mut Call, permit: Permit, result: &mut CallResult<R>) {
-        let account = &permit.account;
+        let consumer = &permit.consumer;
         if let (Ok(response), Some(ticket)) = (result, permit.ticket)
             && (!call.verdict.is_success()
-                || account.has_partitions()
-                || !account.has_been_accepted()
+                || consumer.has_partitions()
+                || !consumer.has_been_accepted()
                 || self.formats.may_apply(response.headers()))
             // What a pool's member says is about its own quota, which the pool follows.
             && (response.extensions().get::<Report>()).is_none_or(|below| below.member.is_none())
         {
-            self.learn(call, account, ticket, response.status(), response.headers());
+            self.learn(
+                call,
+                consumer,
+                ticket,
+                response.status(),
+                response.headers(),
+            );
         }
     }
 }
 
 impl Claim {
-    fn new(account: Arc<Account>) -> Self {
+    fn new(consumer: Arc<Consumer>) -> Self {
         Self {
-            account,
+            consumer,
             unconfirmed: None,
             is_for_final_check: false,
         }
@@ -153,19 +159,23 @@ impl Claim {
 }
 
 /// Whether a call that was let go at `admitted`, and has waited elsewhere since, may still go.
-fn confirm(call: &Call, account: &Account, admitted: Instant) -> bool {
-    (account.partition(call)).is_none_or(|partition| {
+fn confirm(call: &Call, consumer: &Consumer, admitted: Instant) -> bool {
+    (consumer.partition(call)).is_none_or(|partition| {
         partition
             .queue
             .update(|pacer| pacer.confirm(admitted, call.now))
     })
 }
 
+fn awaits_first_attempt(call: &Call, now: Instant) -> bool {
+    call.attempts.count == 0 && !call.context.is_retry && call.deadline.is_none_or(|at| now < at)
+}
+
 #[inline]
-fn permit(call: &mut Call, account: Arc<Account>) -> Permit {
+fn permit(call: &mut Call, consumer: Arc<Consumer>) -> Permit {
     (call.queued, call.final_check) = (false, FinalCheck::Wanted);
     Permit {
-        account,
+        consumer,
         admitted: call.now,
         has_news: false,
         ticket: None,
@@ -186,31 +196,31 @@ impl QuotaGate {
             quota_by: None,
             #[cfg(feature = "redis")]
             fleet: None,
-            accounts: Arc::default(),
+            consumers: Arc::default(),
             for_members: ForMembers::default(),
         }
     }
 
     #[cfg(not(feature = "redis"))]
-    fn listen_to_fleet(&self, _: &Call, _: &Account) -> Option<BoxFuture<'static, ()>> {
+    fn listen_to_fleet(&self, _: &Call, _: &Consumer) -> Option<BoxFuture<'static, ()>> {
         None
     }
 
     /// Admits a call that the quota has let go, unless the fleet may know of a pause.
     #[inline]
-    fn had_turn(&self, call: &mut Call, account: Arc<Account>) -> Result<Permit, Claim> {
-        match self.listen_to_fleet(call, &account) {
-            None => Ok(permit(call, account)),
+    fn had_turn(&self, call: &mut Call, consumer: Arc<Consumer>) -> Result<Permit, Claim> {
+        match self.listen_to_fleet(call, &consumer) {
+            None => Ok(permit(call, consumer)),
             Some(news) => Err(Claim {
                 unconfirmed: Some((call.now, news)),
-                ..Claim::new(account)
+                ..Claim::new(consumer)
             }),
         }
     }
 
     async fn wait(self, mut claim: Claim) -> Result<Option<Permit>, Error> {
         loop {
-            let account = claim.account;
+            let consumer = claim.consumer;
             if let Some((admitted, news)) = claim.unconfirmed {
                 news.await;
                 if claim.is_for_final_check {
@@ -218,7 +228,7 @@ impl QuotaGate {
                         (call.now, call.final_check) = (Instant::now(), FinalCheck::Due);
                     });
                     return Ok(Some(Permit {
-                        account,
+                        consumer,
                         admitted,
                         has_news: true,
                         ticket: None,
@@ -226,13 +236,13 @@ impl QuotaGate {
                 }
                 let confirmed = call::with(|call| {
                     call.now = Instant::now();
-                    confirm(call, &account, admitted)
+                    confirm(call, &consumer, admitted)
                 });
                 if confirmed {
-                    return Ok(Some(call::with(|call| permit(call, account))));
+                    return Ok(Some(call::with(|call| permit(call, consumer))));
                 }
             }
-            if let Err(refusal) = self.wait_for_turn(&account).await {
+            if let Err(refusal) = self.wait_for_turn(&consumer).await {
                 let fault = if refusal.queue_full {
                     QUEUE_FULL
                 } else {
@@ -241,7 +251,7 @@ impl QuotaGate {
                 let wait = refusal.wait.min(clock::FOREVER);
                 return Err(call::with(|call| call.refuse(fault, Some(wait))));
             }
-            match call::with(|call| self.had_turn(call, account)) {
+            match call::with(|call| self.had_turn(call, consumer)) {
                 Ok(permit) => return Ok(Some(permit)),
                 Err(unconfirmed) => claim = unconfirmed,
             }
@@ -249,30 +259,37 @@ impl QuotaGate {
     }
 
     /// Waits in the call's partition, for as long as it belongs to one.
-    async fn wait_for_turn(&self, account: &Account) -> Result<(), Refusal> {
-        let Some(partition) = call::with(|call| account.partition(call)) else {
+    async fn wait_for_turn(&self, consumer: &Consumer) -> Result<(), Refusal> {
+        let Some(partition) = call::with(|call| consumer.partition(call)) else {
             return Ok(());
         };
-        (partition.queue).update(|pacer| pacer.consider_trial(pacer.clock(Instant::now())));
+        let since = Instant::now();
+        (partition.queue).update(|pacer| pacer.consider_trial(pacer.clock(since)));
         let turn = pin!(wait_in(&partition.queue, &(), self.limits, WaitKind::Rate));
         let freed = pin!(async {
             loop {
                 let narrowed = partition.narrowed.notified();
-                if call::with(|call| account.partition(call)).is_none() {
+                if call::with(|call| consumer.partition(call)).is_none() {
                     break;
                 }
                 narrowed.await;
             }
-            call::with(|call| {
-                let now = Instant::now();
-                let waited = now - std::mem::replace(&mut call.now, now);
-                call.context.waited.add(WaitKind::Rate, waited);
-                call.emit(EventKind::Queued { waited });
-                call.queued = true;
-            });
-            Ok(())
         });
-        select(freed, turn).await.factor_first().0
+        let refusal = match select(freed, turn).await {
+            Either::Left(_) => None,
+            Either::Right((Ok(()), _)) => return Ok(()),
+            Either::Right((Err(refusal), _)) => Some(refusal),
+        };
+        let now = Instant::now();
+        // With no middleware the call would have had one attempt, and a guess must not cost it that.
+        let is_sent_anyway = |call: &mut Call| {
+            awaits_first_attempt(call, now) && consumer.may_accept(call, since, now)
+        };
+        if let Some(refusal) = refusal.filter(|it| it.queue_full || !call::with(is_sent_anyway)) {
+            return Err(refusal);
+        }
+        record_wait(WaitKind::Rate, since, now);
+        Ok(())
     }
 
     #[inline]
@@ -280,24 +297,24 @@ impl QuotaGate {
         self.enabled && !call.proxied
     }
 
-    /// The account of the call's credential, or the dependency's if new credentials fare alike.
+    /// The consumer of the call's credential, or the dependency's if new credentials fare alike.
     #[inline]
-    fn account(&self, call: &Call, head: &Parts) -> Cow<'_, Arc<Account>> {
+    fn consumer(&self, call: &Call, head: &Parts) -> Cow<'_, Arc<Consumer>> {
         let part = self
             .quota_by
             .as_ref()
             .map_or(0, |key_of| key_of.fingerprint(head));
         let key = fingerprint((call.dependency.id(), call.credential, part));
         let own = self
-            .accounts
-            .get_or_insert(key, call.now, || Account::new(call.now));
+            .consumers
+            .get_or_insert(key, call.now, || Consumer::new(call.now));
         if own.has_been_accepted() {
             return own;
         }
-        let is_shared = |all: &Cow<'_, Arc<Account>>| {
+        let is_shared = |all: &Cow<'_, Arc<Consumer>>| {
             all.new_credentials_refused.load(Ordering::Relaxed) >= NEW_CREDENTIALS
         };
-        self.accounts
+        self.consumers
             .get(call.dependency.id())
             .filter(is_shared)
             .unwrap_or(own)
@@ -307,21 +324,21 @@ impl QuotaGate {
     fn count_new_credential(
         &self,
         call: &Call,
-        account: &Arc<Account>,
+        consumer: &Arc<Consumer>,
         is_new: bool,
         throttled: bool,
     ) {
-        let (accounts, key) = (&self.accounts, call.dependency.id());
+        let (consumers, key) = (&self.consumers, call.dependency.id());
         let all = match throttled {
-            true => Some(accounts.get_or_insert(key, call.now, || Account::new(call.now))),
-            false => accounts.get(key),
+            true => Some(consumers.get_or_insert(key, call.now, || Consumer::new(call.now))),
+            false => consumers.get(key),
         };
         let Some(all) = all else { return };
         let count = &all.new_credentials_refused;
-        let is_shared = Arc::ptr_eq(&all, account);
+        let is_shared = Arc::ptr_eq(&all, consumer);
         if throttled && !is_shared && is_new && call.attempts.count == 1 {
             count.fetch_add(1, Ordering::Relaxed);
-        } else if !throttled && account.is_unused() != is_shared && !all.has_partitions() {
+        } else if !throttled && consumer.is_unused() != is_shared && !all.has_partitions() {
             count.store(0, Ordering::Relaxed);
         }
     }
@@ -330,7 +347,7 @@ impl QuotaGate {
     fn learn(
         &self,
         call: &mut Call,
-        account: &Arc<Account>,
+        consumer: &Arc<Consumer>,
         ticket: Ticket,
         status: StatusCode,
         headers: &HeaderMap,
@@ -351,11 +368,11 @@ impl QuotaGate {
             quotas: &quotas,
             resource: provider::resource(headers),
         };
-        // Attempts that go through a partition are numbered there, so the account still looks unused.
-        let is_new = account.is_unused() && !account.has_partitions();
-        let ruling = account.settle(call, ticket, &feedback);
-        let throttled = ruling.throttled || reply == Reply::Throttled;
-        self.count_new_credential(call, account, is_new, throttled);
+        // Attempts that go through a partition are numbered there, so the consumer still looks unused.
+        let is_new = consumer.is_unused() && !consumer.has_partitions();
+        let assessment = consumer.settle(call, ticket, &feedback);
+        let throttled = assessment.throttled || reply == Reply::Throttled;
+        self.count_new_credential(call, consumer, is_new, throttled);
         if !throttled {
             return;
         }
@@ -365,9 +382,9 @@ impl QuotaGate {
             let spent = quotas.iter().any(|quota| quota.remaining == 0);
             let secondary = provider::limits_every_resource(headers, spent);
             if secondary {
-                account.pause(
+                consumer.pause(
                     None,
-                    Pause {
+                    ServerDelay {
                         delay,
                         // GitHub says that it is for every call.
                         trial_after: f64::INFINITY,
@@ -375,11 +392,11 @@ impl QuotaGate {
                 );
             }
             #[cfg(feature = "redis")]
-            if ruling.holds_every_route || provider::has_resources(headers) {
-                self.tell_fleet(call, account, delay, secondary);
+            if assessment.pauses_every_route || provider::has_resources(headers) {
+                self.tell_fleet(call, consumer, delay, secondary);
             }
         }
-        let accepting = ruling.accepting;
+        let accepting = assessment.accepting;
         call.verdict.backpressure = Some(Backpressure { accepting });
     }
 }

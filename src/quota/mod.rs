@@ -1,10 +1,10 @@
 //! Keeps calls within the quota that the server allows, as its headers and refusals reveal it.
 //!
-//! An [`account`] holds the quotas of one credential. Its [`scope`] says which routes and
+//! A [`consumer`] holds the quotas of one credential. Its [`scope`] says which routes and
 //! [`paths`] share a [`partition`], and each partition has a queue and a [`pacer`].
 
-mod account;
 mod advertised;
+mod consumer;
 #[cfg(feature = "redis")]
 mod fleet;
 #[cfg(feature = "redis")]

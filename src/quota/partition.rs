@@ -12,14 +12,14 @@ use crate::state::{Limiter, WaitQueue};
 
 /// A delay that was named to a call of some other partition or process.
 #[derive(Clone, Copy)]
-pub(super) struct Pause {
+pub(super) struct ServerDelay {
     pub(super) delay: Duration,
     /// The seconds after which a call may go to test it.
     pub(super) trial_after: f64,
 }
 
 pub(super) struct Partition {
-    /// The attempts before this one were numbered by the account, and the rest by the partition.
+    /// The attempts before this one were numbered by the consumer, and the rest by the partition.
     pub(super) first: u64,
     sent: AtomicU64,
     pub(super) queue: WaitQueue<Pacer>,
@@ -46,14 +46,18 @@ impl Partition {
         self.sent.load(Relaxed).saturating_sub(sequence + 1)
     }
 
-    pub(super) fn pause(&self, pause: Pause) {
+    pub(super) fn pause(&self, named: ServerDelay) {
         let latest = self.sent.load(Relaxed).saturating_sub(1);
         (self.queue)
-            .update(|pacer| pacer.pause(Instant::now(), pause.delay, pause.trial_after, latest));
+            .update(|pacer| pacer.obey(Instant::now(), named.delay, named.trial_after, latest));
     }
 
     pub(super) fn is_closed(&self, now: Instant) -> bool {
         self.queue.read(|pacer| pacer.is_closed(now))
+    }
+
+    pub(super) fn is_guessing(&self, now: Instant) -> bool {
+        self.queue.read(|pacer| pacer.is_guessing(pacer.clock(now)))
     }
 
     pub(super) fn is_idle(&self, now: Instant) -> bool {

@@ -34,6 +34,10 @@ impl Paths {
         self.is_narrow() && self.limited.len() > 1
     }
 
+    pub(super) fn any_refused(&self) -> bool {
+        self.any_refused
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.limited.is_empty()
     }

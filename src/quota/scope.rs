@@ -1,4 +1,4 @@
-//! Which routes of one account share a quota.
+//! Which routes of one consumer share a quota.
 //!
 //! A route that has met no limit has no partition, and is never held back. One that advertises a quota
 //! gets a partition of its own, until another route's calls are seen to spend that quota. Routes that are
@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::account::Feedback;
+use super::consumer::Feedback;
 use super::pacer::{Pacer, Reply, SAME_RESET};
 use super::partition::Partition;
 use super::paths::Paths;
@@ -103,6 +103,11 @@ impl Scope {
         (!(is_for_several && partition.is_closed(call.now))).then_some(partition)
     }
 
+    /// Whether the call waits in one queue with those for other ids, which may be counted apart.
+    pub(super) fn mixes_ids(&self, call: &Call) -> bool {
+        (self.index_of(call)).is_some_and(|index| self.routes[index].paths.are_several())
+    }
+
     fn index_of(&self, call: &Call) -> Option<usize> {
         let route = Route::Path(call.route());
         self.routes.iter().position(|entry| entry.route == route)
@@ -122,6 +127,16 @@ impl Scope {
         }
         if !parted {
             self.routes[index].change_paths(self.shared.as_ref(), Paths::narrow);
+        }
+    }
+
+    /// Stops following what is advertised on the routes that have refused no call, since a server
+    /// that does not enforce one quota is unlikely to enforce those.
+    pub(super) fn free_routes_never_refused(&mut self) {
+        for entry in &mut self.routes {
+            if matches!(entry.route, Route::Path(_)) && !entry.paths.any_refused() {
+                entry.change_paths(self.shared.as_ref(), Paths::narrow);
+            }
         }
     }
 

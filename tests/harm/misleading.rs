@@ -4,7 +4,10 @@ use tokio::time::Instant;
 use tower_steady::testing::{Reply, Upstream};
 
 use crate::outages::poisoned;
+use crate::scenario::{Kind, Scenario};
+use crate::simulation::Subject;
 use crate::support::{URL, get, ms, secs};
+use crate::verdict::{Shortfall, Verdict, play_all};
 use crate::workload::{Bucket, STACKS, chance, item, item_number, throttled};
 
 #[tokio::test(start_paused = true)]
@@ -144,5 +147,53 @@ async fn small_quotas_for_each_id_hold_back_no_id_that_is_called_once() {
             assert_eq!(run.lost(), 0, "{stack:?}, {reset} s");
             assert_eq!(run.slowest_among(|n| n > 200), latency, "{reset} s");
         }
+    }
+}
+
+/// Plays drawn scenarios in which the pacer can easily lose calls that would have been accepted.
+fn is_no_worse_than_no_middleware(subject: Subject, seeds: &[u64]) {
+    for &seed in seeds {
+        let scenario = Scenario::draw(seed, &Kind::MISLEADING, subject.latencies());
+        let verdict = Verdict::new(&scenario, &play_all(&scenario, subject));
+        let is_worse = verdict.shortfalls.contains(&Shortfall::WorseThanBare);
+        assert!(!is_worse, "{scenario} | {verdict}");
+    }
+}
+
+#[test]
+fn a_call_that_has_waited_in_vain_on_a_guess_is_sent() {
+    is_no_worse_than_no_middleware(Subject::New, &[1108, 1429, 6_000_204]);
+    is_no_worse_than_no_middleware(Subject::Llm, &[1685, 2053, 3143]);
+}
+
+#[test]
+fn the_503s_that_most_ids_are_given_open_no_circuit_on_the_rest() {
+    is_no_worse_than_no_middleware(Subject::New, &[6_000_046]);
+    is_no_worse_than_no_middleware(Subject::Llm, &[1424, 2107]);
+}
+
+#[test]
+fn a_quota_that_no_route_enforces_costs_slow_calls_nothing() {
+    is_no_worse_than_no_middleware(Subject::Llm, &[6_000_055]);
+}
+
+#[test]
+fn busy_ids_with_quotas_of_their_own_cost_no_other_id_its_call() {
+    is_no_worse_than_no_middleware(Subject::New, &[804, 2807]);
+    is_no_worse_than_no_middleware(Subject::Llm, &[1083, 3052, 5493]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quota_that_one_route_does_not_enforce_is_not_tested_on_each_of_the_others() {
+    for stack in STACKS {
+        let quota = "limit=5, remaining=0, reset=1";
+        let reply = Reply::ok().header("ratelimit", quota).delay(ms(20));
+        let job = |n| get(format!("{URL}{}/{n}", char::from(b'a' + (n % 6) as u8)));
+        let run = stack
+            .over(&Upstream::new([reply]))
+            .batch(4, 2000, job)
+            .await;
+        // The answers take 10 s.
+        assert!(run.elapsed < secs(20), "{stack:?}: {:?}", run.elapsed);
     }
 }

@@ -1,8 +1,9 @@
 //! Each subject on a few dozen scenarios. `cargo bench --bench harm -- replay` shows one by its seed.
 
-use crate::scenario::Kind;
+use crate::scenario::{Kind, Scenario};
 use crate::simulation::Subject;
 use crate::survey::Survey;
+use crate::verdict::{Verdict, play_all};
 
 const SCENARIOS: usize = 40;
 
@@ -50,4 +51,11 @@ fn a_pool_does_no_harm_when_its_members_share_the_trouble() {
 #[test]
 fn separate_layers_do_no_harm() {
     does_no_harm(Subject::Layers, 200);
+}
+
+#[test]
+fn a_quota_is_followed_though_its_refusals_are_slow_and_come_in_any_order() {
+    let scenario = Scenario::draw(2515, &Kind::COMMON, Subject::New.latencies());
+    let verdict = Verdict::new(&scenario, &play_all(&scenario, Subject::New));
+    assert!(verdict.shortfalls.is_empty(), "{scenario} | {verdict}");
 }

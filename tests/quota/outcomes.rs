@@ -177,3 +177,25 @@ async fn a_short_batch_does_not_spend_its_time_learning() {
         meets(BY_FEEDBACK, plan, workers, 1000).await;
     }
 }
+
+/// The first window closes on a few seconds of calls, and stays closed for long enough to be probed.
+#[tokio::test(start_paused = true)]
+async fn a_probe_of_a_closed_window_does_not_lower_the_rate() {
+    for (limit, workers, work) in [(36, 10, 2500), (20, 12, 1500), (14, 10, 1000)] {
+        let provider = Plan {
+            window: secs(60),
+            work: ms(work),
+            phase: 0.0,
+            ..Plan::per_second(limit, FixedWindow, Says::Nothing)
+        }
+        .start();
+        let client = ResilienceLayer::new().layer(provider);
+        let run = workload::workers(&client, URL, workers, 10 * limit).await;
+        assert!(
+            run.failed == 0 && run.elapsed < secs(12 * 60),
+            "{limit}: {} failed, {:?}",
+            run.failed,
+            run.elapsed
+        );
+    }
+}

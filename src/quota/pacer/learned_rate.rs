@@ -2,27 +2,32 @@
 //!
 //! It runs in rounds, as CUBIC does for TCP. Within a round the rate grows, slowly at first and then
 //! ever faster, until the quota is spent. The quota was spent when the round began too, so the
-//! calls accepted in between are a rate that the server can keep up. The next round starts there.
+//! calls accepted in between are a rate that the server can keep up. The next round starts there,
+//! after a recovery period in which further refusals belong to the round that has ended.
 
-use super::{Answer, LONGEST_PAUSE};
+use super::{Answer, LONGEST_PAUSE, ROUNDING};
 
 /// A round should last this many calls for each refusal that ends it, so that 3% are refused.
 const ROUND_CALLS: f64 = 33.0;
-/// And this many seconds, or the second figure where it ends in a pause that the server names.
-const ROUND_SECONDS: (f64, f64) = (3.0, 8.0);
-/// A measured rate grows by `SLOPE + CURVE * age⁴` in that much of a round.
+/// A round with fewer calls accepted than this has ended sooner than a quota would end it.
+const SHORT_ROUND: f64 = ROUND_CALLS / 3.0;
+/// A round should also span a few one-second windows.
+const ROUND_SECONDS: f64 = 3.0;
+/// Or several more, where it ends in a delay that the server names, which is a second at least.
+const ROUND_SECONDS_WITH_DELAY: f64 = 8.0;
+/// A measured rate grows by `SLOPE + CURVE * progress⁴` of itself a round: by 8% in the first, so
+/// as to overshoot the quota little, and by a third in the third, so as to follow one that has grown.
 const SLOPE: f64 = 0.08;
 const CURVE: f64 = 0.013;
-/// A rate that is only a guess gains this many calls a second with each call.
+/// A rate that is only a guess gains this many calls a second with each call, as in TCP's slow start.
 const SLOW_START: f64 = 2.0;
-/// A round counts as if it had run at no less than this share of its final rate. It is CUBIC's β.
+/// CUBIC's β. A round counts as if it had run at no less than this share of its final rate.
 const BETA: f64 = 0.7;
-/// But a short one keeps this share of its time, since its final rate may be far above the quota.
-const SHORT_ROUND_TIME: f64 = 0.6;
 /// A round that straddles the edge of a window gets about this much more than the quota gives.
 const EDGE_CALLS: f64 = 0.3;
-/// Each doubling of the rate takes this many more refusals to end a round.
-const PROOF_PER_DOUBLING: f64 = 0.4;
+/// Each doubling of the rate takes this many more refusals to end a round. Where calls are few, each
+/// refusal is dear. Where they are many, so are stray refusals.
+const REFUSALS_PER_DOUBLING: f64 = 0.4;
 /// The weight of the earlier rounds in the average, since one short round can mislead.
 const CARRY_OVER: f64 = 0.25;
 /// Timers tick once a millisecond, and late, so calls closer than this may go together.
@@ -37,62 +42,70 @@ pub(super) enum Round {
 #[derive(Debug, Default)]
 pub(super) struct LearnedRate {
     pub(super) per_second: f64,
-    next: f64,
+    next_call: f64,
     /// Until a round has ended, the rate is only a guess.
     is_measured: bool,
-    /// How much of a round has passed. `None` until a call has been sent since a refusal.
-    age: Option<f64>,
+    /// How many rounds' worth of calls this one has had. `None` until the first is sent.
+    progress: Option<f64>,
     round_seconds: f64,
     /// The calls accepted in the rounds so far, and in this one up to its latest refusal.
-    earlier: Span,
-    round: Span,
+    earlier: Throughput,
+    round: Throughput,
     /// The latest call to be refused, and until when it showed the quota to be spent.
-    refused: (u64, f64),
-    /// Between two rounds, the first call to be sent at the new rate.
-    resumes_with: Option<u64>,
+    last_refused: u64,
+    spent_until: f64,
+    /// During recovery, the first call to be sent at the new rate.
+    recovery_end: Option<u64>,
     /// Refusals in this round, less a little for each call that was accepted.
-    strikes: f64,
+    refusals: f64,
     /// Until when it last held a call back.
     pub(super) last_needed: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Span {
+struct Throughput {
     calls: f64,
     seconds: f64,
 }
 
 impl LearnedRate {
-    /// Starts with the quota spent by `answer`, after `run` refusals in a row and `refused` in all.
-    pub(super) fn new(answer: &Answer, run: u32, refused: u64) -> Self {
-        // Earlier calls were not timed. Their average may take in long silences, so count a
-        // second's worth of it, or else the calls that were under way.
-        let earlier = answer.sequence.saturating_add(1).saturating_sub(refused) as f64;
-        let under_way = answer.sent_since as f64 + f64::from(run);
-        let mut pace = Self {
-            round_seconds: ROUND_SECONDS.0,
-            refused: (answer.sequence, answer.sent),
-            resumes_with: Some(answer.next_sequence()),
+    /// Starts with the quota spent by `answer`, after `refused` refusals in all.
+    pub(super) fn new(answer: &Answer, refused: u64) -> Self {
+        // Earlier calls were not timed. Their average may take in long silences, so it gets only a
+        // second's weight.
+        let accepted = answer.sequence.saturating_add(1).saturating_sub(refused) as f64;
+        let mut rate = Self {
+            round_seconds: ROUND_SECONDS,
+            earlier: Throughput {
+                calls: accepted / answer.sent.max(1.0),
+                seconds: 1.0,
+            },
+            last_refused: answer.sequence,
+            spent_until: answer.sent,
+            recovery_end: Some(answer.next_sequence()),
             ..Self::default()
         };
-        pace.earlier.calls = (earlier / answer.sent.max(1.0)).max(under_way).min(earlier);
-        pace.earlier.seconds = 1.0;
-        pace.measure(answer);
-        pace
+        rate.measure(answer);
+        rate
     }
 
     /// Whether this call was sent before any call was paced.
     pub(super) fn started_after(&self, answer: &Answer) -> bool {
-        !self.is_measured && self.resumes_with > Some(answer.sequence)
+        !self.is_measured && self.recovery_end > Some(answer.sequence)
     }
 
-    pub(super) fn is_spent(&self) -> bool {
-        self.resumes_with.is_some()
+    pub(super) fn is_in_recovery(&self) -> bool {
+        self.recovery_end.is_some()
+    }
+
+    /// Keeps the calls before `end` from starting a round, since they are not paced.
+    pub(super) fn extend_recovery(&mut self, end: u64) {
+        self.recovery_end = self.recovery_end.map(|old| old.max(end));
     }
 
     /// Whether the recent rounds together have had fewer calls accepted than a short one.
     pub(super) fn is_starved(&self) -> bool {
-        self.earlier.calls < ROUND_CALLS / 3.0
+        self.earlier.calls < SHORT_ROUND
     }
 
     /// Whether it has held no call back for longer than its rounds take.
@@ -101,78 +114,84 @@ impl LearnedRate {
     }
 
     pub(super) fn wait(&self, now: f64) -> f64 {
-        self.next - now
+        self.next_call - now
     }
 
-    pub(super) fn spend(&mut self, now: f64) {
+    pub(super) fn on_sent(&mut self, now: f64) {
         let gap = 1.0 / self.per_second;
-        self.next = self.next.max(now - (CATCH_UP - gap).max(0.0)) + gap;
-        let calls = (ROUND_CALLS * self.proof()).max(self.round_seconds * self.per_second);
-        self.age = Some(self.age.map_or(0.0, |age| age + 1.0 / calls));
-        let share = (SLOW_START / self.per_second).min(1.0 - BETA);
-        self.per_second *= match self.age {
-            // The first call after a refusal waited for the quota, and may yet be refused too.
-            None | Some(0.0) => 1.0,
-            Some(age) if self.is_measured => 1.0 + share.min((SLOPE + CURVE * age.powi(4)) / calls),
-            Some(_) => 1.0 + share,
+        self.next_call = self.next_call.max(now - (CATCH_UP - gap).max(0.0)) + gap;
+        // The first call after a refusal waited for the quota, and may yet be refused too.
+        let Some(progress) = &mut self.progress else {
+            self.progress = Some(0.0);
+            return;
         };
+        let calls = ROUND_CALLS * refusals_to_end_round(self.per_second);
+        let calls = calls.max(self.round_seconds * self.per_second);
+        *progress += 1.0 / calls;
+        let mut growth = (SLOW_START / self.per_second).min(1.0 - BETA);
+        if self.is_measured {
+            growth = growth.min((SLOPE + CURVE * progress.powi(4)) / calls);
+        }
+        self.per_second *= 1.0 + growth;
     }
 
-    /// How many refusals close together show that the quota is spent. Where calls are few, each
-    /// refusal is dear. Where they are many, so are strays.
-    fn proof(&self) -> f64 {
-        1.0 + PROOF_PER_DOUBLING * self.per_second.max(1.0).log2()
-    }
-
-    /// The answer has a delay only if every call is going to keep it.
-    pub(super) fn refused(&mut self, answer: &Answer) -> Option<Round> {
-        let (previous, since) = self.refused;
+    /// Returns the round that this ends, if any. The answer has a delay only if every call is going
+    /// to keep it.
+    pub(super) fn on_refused(&mut self, answer: &Answer) -> Option<Round> {
         // Calls in between count as accepted until they are refused too.
-        let accepted = (answer.sequence.checked_sub(previous)).map_or(-1.0, |by| by as f64 - 1.0);
-        self.refused = (previous.max(answer.sequence), since.max(answer.sent));
-        (self.resumes_with).take_if(|first| answer.sequence > *first && accepted > 0.0);
-        let span = match self.is_spent() {
+        let since_last = answer.sequence.checked_sub(self.last_refused);
+        let accepted = since_last.map_or(-1.0, |calls| calls as f64 - 1.0);
+        (self.recovery_end).take_if(|end| answer.sequence > *end && accepted > 0.0);
+        let throughput = match self.is_in_recovery() {
             true => &mut self.earlier,
             false => &mut self.round,
         };
-        span.calls = (span.calls + accepted).max(0.0);
-        span.seconds += (answer.sent - since).max(0.0);
-        if !self.is_spent() {
-            self.strikes = (self.strikes - accepted / ROUND_CALLS).max(0.0) + 1.0;
-            if self.strikes < self.proof().floor() {
+        throughput.calls = (throughput.calls + accepted).max(0.0);
+        throughput.seconds += (answer.sent - self.spent_until).max(0.0);
+        self.last_refused = self.last_refused.max(answer.sequence);
+        self.spent_until = self.spent_until.max(answer.sent);
+
+        let mut ended = None;
+        if !self.is_in_recovery() {
+            self.refusals = (self.refusals - accepted / ROUND_CALLS).max(0.0) + 1.0;
+            if self.refusals < refusals_to_end_round(self.per_second).floor() {
                 return None;
             }
+            ended = Some(self.end_round(answer));
         }
-        let ended = (!self.is_spent()).then(|| self.end_round(answer));
         self.measure(answer);
         ended
     }
 
     fn end_round(&mut self, answer: &Answer) -> Round {
-        let Span { calls, seconds } = std::mem::take(&mut self.round);
-        let is_short = calls < ROUND_CALLS / 3.0 || (self.is_measured && self.age < Some(0.5));
-        let least = f64::from(is_short) * SHORT_ROUND_TIME * seconds;
-        let seconds = seconds.min(calls / (BETA * self.per_second)).max(least);
+        let Throughput { calls, seconds } = std::mem::take(&mut self.round);
+        let seconds = seconds.min(calls / (BETA * self.per_second));
         self.earlier.calls = self.earlier.calls * CARRY_OVER + calls;
         self.earlier.seconds = self.earlier.seconds * CARRY_OVER + seconds;
-        self.resumes_with = Some(answer.next_sequence());
-        (self.is_measured, self.strikes) = (true, 0.0);
-        if is_short { Round::Short } else { Round::Full }
+        self.recovery_end = Some(answer.next_sequence());
+        (self.is_measured, self.refusals) = (true, 0.0);
+        match calls < SHORT_ROUND {
+            true => Round::Short,
+            false => Round::Full,
+        }
     }
 
     /// Sets the rate from the calls accepted until the time for which the quota is now spent.
     fn measure(&mut self, answer: &Answer) {
         if let Some(delay) = answer.delay {
-            // It is rounded up, by half a second on average.
-            let until = answer.sent + (delay - 0.5).clamp(0.0, LONGEST_PAUSE);
-            self.earlier.seconds += (until - self.refused.1).max(0.0);
-            self.refused.1 = self.refused.1.max(until);
-            self.round_seconds = ROUND_SECONDS.1;
+            let until = answer.sent + (delay - ROUNDING / 2.0).clamp(0.0, LONGEST_PAUSE);
+            self.earlier.seconds += (until - self.spent_until).max(0.0);
+            self.spent_until = self.spent_until.max(until);
+            self.round_seconds = ROUND_SECONDS_WITH_DELAY;
         }
         let average = (self.earlier.calls - EDGE_CALLS).max(0.5) / self.earlier.seconds;
         let longest_gap = if self.is_measured { LONGEST_PAUSE } else { 1.0 };
         self.per_second = average.max(1.0 / longest_gap);
-        self.next = answer.answered.max(answer.sent + 1.0 / self.per_second);
-        (self.age, self.last_needed) = (None, answer.answered);
+        self.next_call = answer.answered.max(answer.sent + 1.0 / self.per_second);
+        (self.progress, self.last_needed) = (None, answer.answered);
     }
+}
+
+fn refusals_to_end_round(per_second: f64) -> f64 {
+    1.0 + REFUSALS_PER_DOUBLING * per_second.max(1.0).log2()
 }

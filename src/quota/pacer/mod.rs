@@ -2,20 +2,20 @@
 //!
 //! Three things can hold a call back, and it goes when none does:
 //!
-//! - an [`Allowance`] for each quota that the server advertises;
-//! - a [`Hold`], while it refuses every call;
+//! - a [`Bucket`] for each quota that the server advertises;
+//! - a [`Pause`], while it refuses every call;
 //! - a [`LearnedRate`] that is found from its refusals.
 //!
-//! The last two start only when [`Refusals`] shows a quota, and end when [`Doubt`] shows that they
+//! The last two start only when [`Refusals`] shows a quota, and end when a [`Probe`] shows that they
 //! do not help. The parts count time in seconds since the first call, as floats, which cannot
 //! overflow.
 
-mod allowance;
-mod countdown;
-mod doubt;
-mod hold;
+mod bucket;
 mod learned_rate;
+mod pause;
+mod probe;
 mod refusals;
+mod reset_unit;
 #[cfg(test)]
 mod tests;
 mod usage;
@@ -24,10 +24,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use self::allowance::Allowance;
-use self::doubt::Doubt;
-use self::hold::Hold;
+use self::bucket::Bucket;
+pub(super) use self::bucket::Contradiction;
 use self::learned_rate::{LearnedRate, Round};
+use self::pause::Pause;
+use self::probe::{BURST, Probe, THRESHOLD};
 use self::refusals::Refusals;
 pub(super) use self::usage::{SAME_RESET, Usage};
 use super::advertised::Quota;
@@ -42,6 +43,10 @@ const LONGEST_MEMORY: f64 = 3600.0;
 const MAX_QUOTAS: usize = 8;
 /// How soon a change at the server should be noticed, in seconds, as the breaker notices one.
 const REACTION: f64 = 3.0;
+/// Delays and resets are rounded up, by as much as this many seconds.
+const ROUNDING: f64 = 1.0;
+/// The longest common window, in seconds. A quota can refuse every call for that long.
+const LONGEST_WINDOW: f64 = 60.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Reply {
@@ -69,6 +74,10 @@ pub(super) struct Answer {
 }
 
 impl Answer {
+    fn is_accepted(&self) -> bool {
+        self.reply == Reply::Accepted
+    }
+
     fn latency(&self) -> f64 {
         self.answered - self.sent
     }
@@ -81,33 +90,41 @@ impl Answer {
 
 /// What the pacer made of an answer.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Reading {
+pub(super) struct Assessment {
     pub(super) throttled: bool,
-    /// An advertised quota is not one that all of these calls draw on.
-    pub(super) not_shared: bool,
+    pub(super) contradiction: Option<Contradiction>,
+    /// The server is letting these calls through, so a throttled one will get its turn.
+    pub(super) accepting: bool,
+    /// Calls are paused, with nothing to suggest that it is for some routes alone.
+    #[cfg_attr(
+        not(feature = "redis"),
+        expect(dead_code, reason = "only a fleet asks")
+    )]
+    pub(super) pauses_every_route: bool,
 }
 
 /// What is known about one quota.
 #[derive(Debug, Default)]
 pub(super) struct Pacer {
     epoch: Option<Instant>,
-    allowances: Vec<Allowance>,
-    hold: Option<Hold>,
-    pace: Option<LearnedRate>,
+    buckets: Vec<Bucket>,
+    pause: Option<Pause>,
+    rate: Option<LearnedRate>,
     refusals: Refusals,
     /// The server throttles with a bare 503, as nginx does by default.
     throttles_with_503: bool,
-    doubt: Doubt,
+    probe: Probe,
     last_accepted: Option<f64>,
     /// The first call to be refused, and whether a later one has been accepted.
     refused_since: Option<u64>,
     has_resumed: bool,
     last_throttled: Option<f64>,
-    /// When the allowances were last counted afresh, without the calls that had yet to be sent.
+    /// When the buckets were last counted afresh, without the calls that had yet to be sent.
     last_counted: Option<f64>,
     counted_apart_until: Option<f64>,
     /// How many answers were 429 or 503, and when the last came.
-    not_accepted: (u64, Option<f64>),
+    not_accepted: u64,
+    last_not_accepted: Option<f64>,
     /// Calls on other routes have been accepted, so the credential as such is not throttled.
     others_work: bool,
     /// The credential had been accepted before there was a pacer.
@@ -142,30 +159,30 @@ impl Pacer {
         // Calls that were let go since the count are behind this one in the queue. They give their
         // share back and ask again in turn, or each would use up the share of the one in front.
         let now = self.clock(now);
-        (self.allowances.iter_mut()).for_each(Allowance::take_back_promises);
+        (self.buckets.iter_mut()).for_each(Bucket::take_back_promises);
         self.last_counted = Some(now);
-        let fits = self.has_allowance(now);
+        let fits = self.has_quota(now);
         if fits {
-            self.allowances.iter_mut().for_each(|a| a.spend(now));
+            self.buckets.iter_mut().for_each(|bucket| bucket.spend(now));
         }
         fits
     }
 
     /// Obeys a delay that was named elsewhere, whatever was known here. `sent` is the latest call.
-    pub(super) fn pause(&mut self, now: Instant, delay: Duration, trial_after: f64, sent: u64) {
+    pub(super) fn obey(&mut self, now: Instant, delay: Duration, trial_after: f64, sent: u64) {
         let now = self.clock(now);
         (self.last_throttled, self.others_work) = (Some(now), false);
-        (self.doubt, self.refusals.held_in_vain) = Default::default();
-        let hold = self.hold.get_or_insert(Hold::new(now, sent));
-        hold.after = sent;
-        hold.pause(now, delay.as_secs_f64(), trial_after);
+        (self.probe, self.refusals.refused_after_pause) = Default::default();
+        let pause = self.pause.get_or_insert(Pause::new(now, sent));
+        pause.last_refused = sent;
+        pause.obey(now, delay.as_secs_f64(), trial_after);
     }
 
     /// Notes that a call on some other route was accepted, which matters if it was sent later.
     pub(super) fn other_route_works(&mut self, sequence: u64) {
         self.others_work |= self.refused_since.is_some_and(|first| sequence > first);
         if self.is_always_refused() {
-            (self.hold, self.pace) = (None, None);
+            self.stop_pacing();
         }
     }
 
@@ -182,12 +199,12 @@ impl Pacer {
 
     /// Notes that the server is one whose advertised quotas are known to be enforced.
     pub(super) fn trust_quotas(&mut self) {
-        self.allowances.iter_mut().for_each(Allowance::trust);
+        self.buckets.iter_mut().for_each(Bucket::trust);
     }
 
     /// Notes that a call has to wait. One that can go to another member of a pool tests nothing.
     pub(super) fn consider_trial(&mut self, now: f64) {
-        (self.allowances.iter_mut()).for_each(|a| a.consider_trial(now));
+        (self.buckets.iter_mut()).for_each(|bucket| bucket.consider_trial(now));
     }
 
     /// Notes that one more route has been refused, which may be the one that worked.
@@ -200,26 +217,35 @@ impl Pacer {
         (self.others_work && !self.has_resumed) || self.refusals.follow_the_requests()
     }
 
-    /// Whether the server is letting these calls through, so that a throttled one will get its turn.
-    pub(super) fn is_accepting(&self, now: f64) -> bool {
+    fn is_accepting(&self, now: f64) -> bool {
         let lately = self.last_accepted.map(|at| now - at <= LONGEST_PAUSE);
-        let is_shedding = self.doubt.has_let_go(now) && self.refusals.are_heavy();
-        lately.unwrap_or(self.worked_before) && !self.is_always_refused() && !is_shedding
+        lately.unwrap_or(self.worked_before)
+            && !self.is_always_refused()
+            && !self.probe.has_suspended_pacing(now)
     }
 
-    /// Whether calls are being held, with nothing to suggest that it is for some routes alone.
-    pub(super) fn holds_every_route(&self) -> bool {
-        self.hold.is_some() && !self.others_work
+    /// Whether calls wait only for an inferred quota that has not proved itself, by giving a steady
+    /// rate and by accepting a call that it had refused. A server that accepts nothing is no guess.
+    pub(super) fn is_guessing(&self, now: f64) -> bool {
+        let has_rate = self.rate.as_ref().is_some_and(|rate| !rate.is_starved());
+        (!has_rate || self.refusals.include_every_retry())
+            && !self.refusals.are_total()
+            && self.has_quota(now)
+            && self.closed_for(now).is_none()
     }
 
     /// When the advertised quota that is spent comes back.
     pub(super) fn spent_until(&self, now: f64) -> Option<f64> {
-        (self.allowances.iter().filter_map(|a| a.spent_until(now))).reduce(f64::max)
+        (self
+            .buckets
+            .iter()
+            .filter_map(|bucket| bucket.spent_until(now)))
+        .reduce(f64::max)
     }
 
     /// What was last said of each advertised quota that counts calls.
     pub(super) fn usage(&self) -> impl Iterator<Item = Usage> {
-        self.allowances.iter().filter_map(|a| a.usage)
+        self.buckets.iter().filter_map(|bucket| bucket.usage)
     }
 
     pub(super) fn has_queue(&self) -> bool {
@@ -229,53 +255,75 @@ impl Pacer {
     /// Whether there is nothing left to remember, so that calls can bypass the pacer.
     pub(super) fn is_idle(&self, now: f64) -> bool {
         let recent = |at: Option<f64>| at.is_some_and(|at| now - at <= LONGEST_PAUSE);
-        self.allowances.iter().all(|a| a.is_stale(now))
-            && self.pace.as_ref().is_none_or(|pace| pace.is_unneeded(now))
+        self.buckets.iter().all(|bucket| bucket.is_stale(now))
+            && self.rate.as_ref().is_none_or(|rate| rate.is_unneeded(now))
             && !recent(self.last_throttled)
             && !recent(self.counted_apart_until)
-            && !recent(self.not_accepted.1)
+            && !recent(self.last_not_accepted)
     }
 
-    pub(super) fn record(&mut self, answer: &Answer, quotas: &[Quota]) -> Reading {
+    pub(super) fn record(&mut self, answer: &Answer, quotas: &[Quota]) -> Assessment {
         let now = answer.answered;
         self.forget_stale(now);
-        let is_accepted = answer.reply == Reply::Accepted;
-        if !is_accepted {
-            self.not_accepted = (self.not_accepted.0 + 1, Some(now));
+        if !answer.is_accepted() {
+            self.not_accepted += 1;
+            self.last_not_accepted = Some(now);
         }
         let is_bare_503 = answer.reply == Reply::Unavailable && answer.delay.is_none();
-        let refused = !is_accepted && (!is_bare_503 || self.is_throttling_with_503(answer));
+        let refused =
+            !answer.is_accepted() && (!is_bare_503 || self.is_throttling_with_503(answer));
         // Calls that left before a quota was known say nothing against following it.
-        let (mut explained, mut not_shared) = (false, false);
+        let (mut explained, mut contradiction) = (false, None);
         for quota in quotas {
             self.last_counted = Some(now);
-            if let Some(allowance) = self.allowance(quota, answer) {
-                not_shared |= allowance.is_contradicted_by(quota, answer);
-                allowance.update(quota, answer, refused);
-                explained |= allowance.explains(quota, answer);
+            if let Some(bucket) = self.bucket(quota, answer) {
+                contradiction = contradiction.max(bucket.contradiction(quota, answer));
+                bucket.update(quota, answer, refused);
+                explained |= bucket.explains(quota, answer);
             }
         }
         if refused {
             self.last_throttled = Some(now);
             self.trust_quotas();
             if !explained {
-                self.refused(answer);
+                self.on_refused(answer);
             }
-        } else if is_accepted {
-            self.accepted(answer);
+        } else if answer.is_accepted() {
+            self.on_accepted(answer);
         }
         // The calls that were already under way may show that a run was only chance.
-        let is_chance = self.refusals.run() <= 1 && !self.are_refusals_heavy();
-        (self.pace).take_if(|pace| is_chance && pace.started_after(answer));
-        if self.doubt.is_settled_by(answer) || self.is_always_refused() {
-            (self.hold, self.pace) = (None, None);
+        let is_chance = !self.throttles_with_503 && self.refusals.are_scattered();
+        (self.rate).take_if(|rate| is_chance && rate.started_after(answer));
+        if self.probe.is_settled_by(answer) || self.is_always_refused() {
+            self.stop_pacing();
         }
-        // A 503 that names a delay is a failure, unless every call is getting it.
-        let throttled = refused && (answer.reply == Reply::Throttled || self.pace.is_some());
-        Reading {
-            throttled,
-            not_shared,
+        Assessment {
+            throttled: refused && (answer.reply == Reply::Throttled || self.is_limiting(now)),
+            contradiction,
+            ..self.assess(now)
         }
+    }
+
+    /// What can be said without an answer.
+    pub(super) fn assess(&self, now: f64) -> Assessment {
+        Assessment {
+            accepting: self.is_accepting(now),
+            pauses_every_route: self.pause.is_some() && !self.others_work,
+            ..Assessment::default()
+        }
+    }
+
+    /// Whether 503s are a limiter's, and so no sign of an outage: they are being paced, or the
+    /// server has been found to accept other calls in between.
+    fn is_limiting(&self, now: f64) -> bool {
+        let is_selective =
+            self.probe.has_suspended_pacing(now) || self.refusals.follow_the_requests();
+        let is_up = (self.last_accepted).is_some_and(|at| now - at <= LONGEST_PAUSE);
+        self.rate.is_some() || (is_selective && is_up)
+    }
+
+    fn stop_pacing(&mut self) {
+        (self.pause, self.rate) = (None, None);
     }
 
     fn is_throttling_with_503(&mut self, answer: &Answer) -> bool {
@@ -283,104 +331,125 @@ impl Pacer {
         // A server that has stopped accepting anything is down.
         let is_up = (self.last_accepted).is_some_and(|at| answer.sent - at <= REACTION);
         if self.throttles_with_503 && !is_up {
-            (self.hold, self.pace) = (None, None);
+            self.stop_pacing();
         }
-        self.throttles_with_503 &= self.pace.is_some();
-        self.throttles_with_503 |=
-            is_up && self.refusals.suggest_a_limiter() && !self.doubt.has_let_go(answer.answered);
+        self.throttles_with_503 &= self.rate.is_some();
+        self.throttles_with_503 |= is_up
+            && self.refusals.suggest_a_limiter()
+            && !self.probe.has_suspended_pacing(answer.answered);
         self.throttles_with_503
     }
 
-    fn are_refusals_heavy(&self) -> bool {
-        self.throttles_with_503 || self.refusals.are_heavy()
-    }
-
-    fn accepted(&mut self, answer: &Answer) {
+    fn on_accepted(&mut self, answer: &Answer) {
         self.last_accepted = Some(answer.answered);
         self.has_resumed |= (self.refused_since).is_some_and(|first| answer.sequence > first);
         self.refusals.record(answer);
-        let ended = self.hold.take_if(|hold| answer.sequence > hold.after);
-        if self.doubt.was_named_in_vain(answer)
-            || ended.is_some_and(|hold| hold.was_named_in_vain(answer))
-        {
-            self.doubt.raise(1.0);
-        }
+        self.probe.on_accepted(answer);
+        self.end_pause_before(answer);
     }
 
-    fn refused(&mut self, answer: &Answer) {
+    fn on_refused(&mut self, answer: &Answer) {
         if answer.reply == Reply::Throttled || answer.delay.is_some() {
             self.refusals.record(answer);
         }
         self.refused_since.get_or_insert(answer.sequence);
-        let since = self.hold.as_ref().map_or(answer.sent, |hold| hold.since);
+        let paused_at = self.pause.as_ref().map_or(answer.sent, |pause| pause.since);
         // A limiter that was accepting calls between its refusals has room again within a second.
-        let was_held = answer.sent - since >= 1.0;
-        self.refusals.held_in_vain += u64::from(was_held && answer.retries > 0);
-        // The server's word counts for a pause, and makes a pace less urgent.
+        let has_waited = answer.sent - paused_at >= 1.0;
+        self.refusals.refused_after_pause += u64::from(has_waited && answer.retries > 0);
+
+        // The server's word counts for a pause, and makes a rate less urgent.
         let named = i32::from(answer.delay.is_some());
-        let (shared, run) = (self.refusals.are_shared(-named), self.refusals.run());
-        let shows_quota = self.are_refusals_heavy() || self.refusals.are_shared(named);
-        if let Some(pace) = &mut self.pace {
-            let delay = answer.delay.filter(|_| run > 1);
-            match pace.refused(&Answer { delay, ..*answer }) {
-                // A 503 may not be throttling at all, so less evidence will do.
-                Some(Round::Short) if answer.reply == Reply::Unavailable => self.doubt.raise(0.5),
-                Some(Round::Short) => self.doubt.raise(0.25),
-                Some(Round::Full) => self.doubt.ease(),
-                None => {}
-            }
-            // A quota refuses trials too, for the delay that it names or for a per-minute window.
-            let silence = answer.sent - since.max(self.last_accepted.unwrap_or(0.0));
-            let window = f64::from(!pace.is_starved()) * LONGEST_PAUSE / 2.0;
-            let in_vain = silence > answer.delay.unwrap_or(0.0).max(window);
-            self.doubt.refused(answer, in_vain, pace.per_second);
-        } else if shows_quota && !self.doubt.has_let_go(answer.answered) {
-            self.pace = Some(LearnedRate::new(answer, run, self.not_accepted.0));
+        let shows_quota =
+            self.throttles_with_503 || self.refusals.are_heavy() || self.refusals.are_shared(named);
+        let is_suspended = self.probe.has_suspended_pacing(answer.answered);
+        if self.rate.is_some() {
+            self.slow_down(answer, paused_at);
+        } else if shows_quota && !is_suspended {
+            self.rate = Some(LearnedRate::new(answer, self.not_accepted));
         }
-        if shared || (run > 1 && self.pace.as_ref().is_some_and(LearnedRate::is_spent)) {
-            let hold = Hold::new(answer.answered, answer.sequence);
-            self.hold.get_or_insert(hold).refused(answer);
-            self.doubt.held_by(answer);
+
+        let run = u64::from(self.refusals.run());
+        let is_spent = run > 1 && self.rate.as_ref().is_some_and(LearnedRate::is_in_recovery);
+        // Once a burst has shown that there is no quota, it takes as long a run to say otherwise.
+        if is_spent || (self.refusals.are_shared(-named) && (!is_suspended || run >= BURST)) {
+            let pause = Pause::new(answer.answered, answer.sequence);
+            self.pause.get_or_insert(pause).on_refused(answer);
+            self.probe.on_pause(answer);
         } else {
-            self.hold.take_if(|hold| answer.sequence > hold.after);
+            self.end_pause_before(answer);
         }
     }
 
-    fn allowance(&mut self, quota: &Quota, answer: &Answer) -> Option<&mut Allowance> {
-        let known = self.allowances.iter().position(|a| a.follows(quota));
-        if known.is_none() && self.allowances.len() < MAX_QUOTAS {
-            self.allowances.push(Allowance::new(quota, *answer));
-            return self.allowances.last_mut();
+    /// Tells the learned rate of a refusal, and the probe of whether a quota would have made it.
+    fn slow_down(&mut self, answer: &Answer, paused_at: f64) {
+        let Some(rate) = &mut self.rate else { return };
+        let delay = answer.delay.filter(|_| self.refusals.run() > 1);
+        match rate.on_refused(&Answer { delay, ..*answer }) {
+            // A 503 may not be throttling at all, so two short rounds will do in place of four.
+            Some(Round::Short) if answer.reply == Reply::Unavailable => {
+                self.probe.add_evidence(THRESHOLD / 2.0);
+            }
+            Some(Round::Short) => self.probe.add_evidence(THRESHOLD / 4.0),
+            Some(Round::Full) => self.probe.clear_evidence(),
+            None => {}
         }
-        self.allowances.get_mut(known?)
+        // A quota refuses trials too, for the delay that it names or until its window ends.
+        let silence = answer.sent - paused_at.max(self.last_accepted.unwrap_or(0.0));
+        let window = f64::from(!rate.is_starved()) * LONGEST_WINDOW;
+        let is_overdue = silence > answer.delay.unwrap_or(window);
+        // Where calls are far apart, one stands for the trials that would have fitted in between.
+        let gap = answer.delay.unwrap_or(0.0).max(1.0 / rate.per_second);
+        let evidence = f64::from(is_overdue) * (gap / REACTION).max(1.0);
+        if let Some(end_of_burst) = self.probe.on_refused(answer, evidence, rate.per_second) {
+            rate.extend_recovery(end_of_burst);
+        }
     }
 
-    fn has_allowance(&self, now: f64) -> bool {
-        self.allowances.iter().all(|a| a.wait(now, 0.0) <= 0.0)
+    fn end_pause_before(&mut self, answer: &Answer) {
+        (self.pause).take_if(|pause| answer.sequence > pause.last_refused);
+    }
+
+    fn bucket(&mut self, quota: &Quota, answer: &Answer) -> Option<&mut Bucket> {
+        let known = self.buckets.iter().position(|bucket| bucket.follows(quota));
+        if known.is_none() && self.buckets.len() < MAX_QUOTAS {
+            self.buckets.push(Bucket::new(quota, *answer));
+            return self.buckets.last_mut();
+        }
+        self.buckets.get_mut(known?)
+    }
+
+    fn has_quota(&self, now: f64) -> bool {
+        self.buckets
+            .iter()
+            .all(|bucket| bucket.wait(now, 0.0) <= 0.0)
     }
 
     fn wait(&self, now: f64, queued: f64) -> f64 {
-        let advertised = self.allowances.iter().map(|a| a.wait(now, queued));
+        let advertised = self.buckets.iter().map(|bucket| bucket.wait(now, queued));
         advertised
-            .chain(self.hold.as_ref().map(|hold| hold.wait(now)))
-            .chain(self.pace.as_ref().map(|pace| pace.wait(now)))
+            .chain(self.pause.as_ref().map(|pause| pause.wait(now)))
+            .chain(self.rate.as_ref().map(|rate| rate.wait(now)))
             .fold(0.0, f64::max)
     }
 
     /// The time that the server named, while that is too far off for calls to wait.
     fn closed_for(&self, now: f64) -> Option<f64> {
-        let named = self.hold.as_ref().map(|hold| hold.named_wait(now));
-        let spent = self.allowances.iter().filter_map(|a| a.closed_for(now));
+        let named = self.pause.as_ref().map(|pause| pause.named_wait(now));
+        let spent = self
+            .buckets
+            .iter()
+            .filter_map(|bucket| bucket.closed_for(now));
         spent
             .chain(named.filter(|wait| *wait > LONGEST_PAUSE))
             .reduce(f64::max)
     }
 
     fn forget_stale(&mut self, now: f64) {
-        self.allowances.retain(|a| !a.is_stale(now));
-        let is_over = (self.hold.as_ref()).is_none_or(|hold| hold.wait(now) < -REACTION);
-        if is_over && self.pace.take_if(|pace| pace.is_unneeded(now)).is_some() {
-            self.hold = None;
+        self.buckets.retain(|a| !a.is_stale(now));
+        let is_over = (self.pause.as_ref()).is_none_or(|pause| pause.wait(now) < -REACTION);
+        if is_over && self.rate.take_if(|rate| rate.is_unneeded(now)).is_some() {
+            self.pause = None;
         }
     }
 }
@@ -395,21 +464,26 @@ impl Limiter for Pacer {
             self.consider_trial(now);
         }
         let wait = self.wait(now, 0.0);
-        if !(self.has_allowance(now) && self.doubt.take()) {
+        if !(self.has_quota(now) && self.probe.take()) {
             if wait > 0.0 {
-                (self.pace.iter_mut()).for_each(|pace| pace.last_needed = now + wait);
+                (self.rate.iter_mut()).for_each(|rate| rate.last_needed = now + wait);
                 return Err(duration(wait));
             }
-            self.hold.iter_mut().for_each(|hold| hold.spend(now));
-            self.pace.iter_mut().for_each(|pace| pace.spend(now));
+            self.pause.iter_mut().for_each(|pause| pause.on_sent(now));
+            self.rate.iter_mut().for_each(|rate| rate.on_sent(now));
         }
-        self.allowances.iter_mut().for_each(|a| a.promise(now));
+        self.buckets
+            .iter_mut()
+            .for_each(|bucket| bucket.promise(now));
         Ok(())
     }
 
     fn forecast(&self, now: Instant, (): &(), ahead: usize) -> Duration {
         let now = self.clock(now);
-        let named = self.hold.as_ref().map_or(0.0, |hold| hold.named_wait(now));
+        let named = self
+            .pause
+            .as_ref()
+            .map_or(0.0, |pause| pause.named_wait(now));
         let wait = (self.closed_for(now)).unwrap_or_else(|| self.wait(now, ahead as f64));
         duration(wait.max(named))
     }

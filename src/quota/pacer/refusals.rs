@@ -1,6 +1,6 @@
 //! Tells a spent quota from refusals that have nothing to do with rate.
 
-use super::{Answer, Reply};
+use super::Answer;
 
 /// A run of refusals is put down to a quota if chance would give one this seldom.
 const CHANCE: f64 = 2e-6;
@@ -19,14 +19,17 @@ pub(super) struct Refusals {
     newest: u64,
     refused: u128,
     first_attempts: u128,
-    /// Which of the latest retries were refused, in the order answered.
+    /// Which of the latest attempts were refused, and which of the latest retries, in the order
+    /// answered.
+    answers: u32,
     retries: u32,
     /// Since a retry was last accepted: the calls accepted just after a refusal, and the retries
     /// refused though they had waited their turn, so that no other call took their place.
     accepted_between: u64,
-    pub(super) held_in_vain: u64,
+    pub(super) refused_after_pause: u64,
     /// The call at which refusals became common, and the first later one to be accepted.
     common_since: Option<(u64, Option<u64>)>,
+    /// The latest retry to be accepted, or zero.
     accepted_retry: u64,
 }
 
@@ -35,10 +38,8 @@ impl Refusals {
         let shift = |bits: u128, by: u64| bits.unbounded_shl(by.try_into().unwrap_or(u32::MAX));
         let newer_by = answer.sequence.saturating_sub(self.newest);
         self.newest += newer_by;
-        let (age, refused) = (
-            self.newest - answer.sequence,
-            answer.reply != Reply::Accepted,
-        );
+        let (age, refused) = (self.newest - answer.sequence, !answer.is_accepted());
+        self.answers = self.answers << 1 | u32::from(refused);
         let bit = shift(refused.into(), age);
         self.refused = shift(self.refused, newer_by) | bit;
         self.first_attempts = shift(self.first_attempts, newer_by);
@@ -49,7 +50,7 @@ impl Refusals {
             self.retries = self.retries << 1 | u32::from(refused);
         }
         if answer.retries > 0 && !refused {
-            (self.accepted_between, self.held_in_vain) = (0, 0);
+            (self.accepted_between, self.refused_after_pause) = (0, 0);
             self.accepted_retry = answer.sequence;
         }
         let (since, resumed) = self.common_since.unwrap_or((self.newest, None));
@@ -60,7 +61,7 @@ impl Refusals {
     /// Whether calls are refused for what they ask: others are accepted, and no retry is.
     pub(super) fn follow_the_requests(&self) -> bool {
         let rounds = (self.accepted_between).min((self.retries.trailing_ones() / 2).into());
-        self.held_in_vain > 1 && rounds >= ONE_CALL.into()
+        self.refused_after_pause > 1 && rounds >= ONE_CALL.into()
     }
 
     /// Whether 503s look like a limiter's. It refuses most calls, or among a few workers most
@@ -107,12 +108,29 @@ impl Refusals {
     pub(super) fn are_heavy(&self) -> bool {
         (self.refused as u32).count_ones() >= HEAVY
     }
+
+    /// Whether refusals are neither in a run nor heavy. Slow ones leave the latest calls looking
+    /// accepted, so the answers must say so too.
+    pub(super) fn are_scattered(&self) -> bool {
+        self.run() <= 1 && !self.are_heavy() && self.answers.count_ones() < HEAVY
+    }
+
+    /// Whether there have been retries, and none was accepted.
+    pub(super) fn include_every_retry(&self) -> bool {
+        self.retries != 0 && self.accepted_retry == 0
+    }
+
+    /// Whether every call on record was refused.
+    pub(super) fn are_total(&self) -> bool {
+        self.refused == u128::MAX
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
+    use super::super::Reply;
     use super::*;
 
     fn after(answers: impl IntoIterator<Item = (usize, bool)>) -> Refusals {

@@ -101,7 +101,7 @@ proptest! {
     fn nothing_that_a_server_says_stalls_calls_past_the_longest_pause(steps in vec(any_step(), 0..60)) {
         let (mut pacer, now) = play(&steps);
         let later = now + duration(LONGEST_PAUSE + 0.001);
-        prop_assert!(pacer.allowances.len() <= MAX_QUOTAS);
+        prop_assert!(pacer.buckets.len() <= MAX_QUOTAS);
         prop_assert!(!pacer.is_closed(later));
         prop_assert_eq!(pacer.take(later, &()), Ok(()));
     }

@@ -3,25 +3,30 @@
 //! Each answer says how much was left. Less the calls sent since, that much may go at once, so
 //! plenty of quota slows nobody. When it is spent, calls wait for it to come back.
 
-use super::countdown::Countdown;
+use super::reset_unit::ResetUnit;
 use super::usage::Usage;
-use super::{Answer, LONGEST_PAUSE, Quota, Reply};
+use super::{Answer, LONGEST_PAUSE, LONGEST_WINDOW, Quota, ROUNDING};
 
-/// How long after its reset a quota that is no longer advertised still holds.
-const MEMORY: f64 = 60.0;
 /// Calls sent this close together can reach the server in either order.
 const OVERTAKING: f64 = 0.25;
-/// The share of a window for which calls wait to hear how much a reset brought.
-const PATIENCE: f64 = 0.1;
 /// A quota that has never refused a call holds calls back this long in all before one tests it.
 const UNTESTED_FOR: f64 = 30.0;
 /// The weight of each call in the average cost of a call.
 const COST_WEIGHT: f64 = 0.1;
 
+/// How an accepted call shows that a bucket holds calls back for nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::quota) enum Contradiction {
+    /// The calls do not all draw on one quota.
+    NotShared,
+    /// The quota has never refused a call, and accepted this one though it was spent.
+    NotEnforced,
+}
+
 #[derive(Debug, Default)]
-pub(super) struct Allowance {
+pub(super) struct Bucket {
     id: u64,
-    countdown: Countdown,
+    reset_unit: ResetUnit,
     /// The first call that left after this quota was known.
     first_admitted: u64,
     /// The latest call to be answered, and what it was told is left.
@@ -52,11 +57,12 @@ pub(super) struct Allowance {
     pub(super) usage: Option<Usage>,
     /// The latest call to be told that no other had drawn on the quota.
     first_user: Option<Usage>,
-    /// Accepted calls, less what the quota has regained, as of the latest to be sent.
-    accepted: (f64, f64),
+    /// Accepted calls, less what the quota has regained, and when the latest of them was sent.
+    drawn: f64,
+    drawn_at: f64,
 }
 
-impl Allowance {
+impl Bucket {
     pub(super) fn new(quota: &Quota, answer: Answer) -> Self {
         Self {
             id: quota.id,
@@ -83,7 +89,7 @@ impl Allowance {
     fn refills_as_stated(&self, quota: &Quota, answer: &Answer) -> bool {
         let refill_time = self.cost() * quota.reset.as_secs_f64() / self.limit;
         quota.refills_steadily
-            && (answer.delay).is_some_and(|delay| delay <= 2.0 * refill_time + 1.0)
+            && (answer.delay).is_some_and(|delay| delay <= 2.0 * refill_time + ROUNDING)
     }
 
     pub(super) fn trust(&mut self) {
@@ -103,50 +109,57 @@ impl Allowance {
         }
     }
 
-    /// Whether the server accepted a call beyond the quota, or tells of more than can have come
-    /// back. Either it does not enforce the quota, or it counts these calls apart.
-    pub(super) fn is_contradicted_by(&mut self, quota: &Quota, answer: &Answer) -> bool {
+    /// Looks for a call accepted beyond the quota, or news of more than can have come back.
+    pub(super) fn contradiction(
+        &mut self,
+        quota: &Quota,
+        answer: &Answer,
+    ) -> Option<Contradiction> {
         let is_trial = self.trial.take_if(|sent| answer.sent >= *sent).is_some();
+        if !answer.is_accepted() {
+            return None;
+        }
+        let reset = self.reset_of(quota, answer);
+        let usage = Usage::new(quota, answer, reset, self.window, None);
+        let is_overdrawn = usage.is_some() && self.is_overdrawn(quota, answer, reset);
+        if (is_trial || is_overdrawn) && quota.remaining == 0 && self.untested.is_some() {
+            return Some(Contradiction::NotEnforced);
+        }
         let elapsed = answer.sent - self.newest.sent;
         let most =
             self.remaining + self.newest.sent_since as f64 + self.limit * elapsed / self.window;
         let has_risen = !quota.weighted && elapsed >= 0.0 && quota.remaining as f64 > most;
-        // A reset is rounded up, and counts from some time between a request and its answer.
-        let same_window = answer.answered + self.newest.latency() + 1.0 < self.reset_at;
-        let is_more = (is_trial || has_risen) && same_window && self.awaits_reset;
-        // A quota that all calls drew on would have refused one of so many trials.
-        let is_overdue = self.untested.is_some_and(|(t, _)| t > LONGEST_PAUSE);
-        let is_beyond = is_trial && (quota.remaining == 0 || is_overdue);
-        let is_apart = self.is_counted_apart(quota, answer);
-        answer.reply == Reply::Accepted && (is_more || is_beyond || is_apart)
+        // A reset counts from some time between a request and its answer.
+        let same_window = answer.answered + self.newest.latency() + ROUNDING < self.reset_at;
+        let has_more = (is_trial || has_risen) && same_window && self.awaits_reset;
+        // Where each id has a quota of its own, many calls are each the first in the same window.
+        let is_counted_apart = usage.filter(Usage::is_first).is_some_and(|usage| {
+            let earlier = self.first_user.replace(usage);
+            earlier.is_some_and(|earlier| usage.is_counted_apart_from(&earlier))
+        });
+        (has_more || is_overdrawn || is_counted_apart).then_some(Contradiction::NotShared)
     }
 
-    /// Where each id has a quota of its own, many calls are each the first in the same window, and
-    /// more are accepted than one quota allows.
-    fn is_counted_apart(&mut self, quota: &Quota, answer: &Answer) -> bool {
-        let reset = self.reset_of(quota, answer);
-        let usage = Usage::new(quota, answer, reset, self.window, None);
-        let Some(usage) = usage.filter(|_| answer.reply == Reply::Accepted) else {
-            return false;
-        };
-        if usage.is_first() || self.untested.is_some() {
-            let (count, sent) = self.accepted;
-            let regained = (answer.sent - sent).max(0.0) * self.limit / self.window.max(reset);
-            self.accepted = ((count - regained).max(0.0) + 1.0, sent.max(answer.sent));
-        }
+    /// Counts an accepted call, and says whether there have been more than one quota allows.
+    fn is_overdrawn(&mut self, quota: &Quota, answer: &Answer, reset: f64) -> bool {
+        let window = self.window.max(reset);
+        let regained = (answer.sent - self.drawn_at).max(0.0) * self.limit / window;
+        self.drawn = (self.drawn - regained).max(0.0) + 1.0;
+        self.drawn_at = self.drawn_at.max(answer.sent);
         // Two quotas' worth can go close together, on either side of a reset.
-        let is_overdrawn = self.accepted.0 > 2.0 * self.limit + 1.0;
-        if is_overdrawn {
-            self.accepted.0 = 0.0;
+        let is_overdrawn = self.drawn > 2.0 * self.limit + 1.0;
+        // The window is only a guess, so an enforced quota that these calls use up is believed.
+        let is_used_up = self.untested.is_none() && quota.remaining == 0 && self.limit > 1.0;
+        if is_overdrawn || is_used_up {
+            self.drawn = 0.0;
         }
-        let earlier = usage.is_first().then(|| self.first_user.replace(usage));
-        is_overdrawn || (earlier.flatten()).is_some_and(|it| usage.is_counted_apart_from(&it))
+        is_overdrawn && !is_used_up
     }
 
     fn reset_of(&mut self, quota: &Quota, answer: &Answer) -> f64 {
         let number = quota.reset.as_secs_f64();
         match quota.unit_unsure {
-            true => self.countdown.seconds(number, answer.answered),
+            true => self.reset_unit.seconds(number, answer.answered),
             false => number,
         }
     }
@@ -290,15 +303,12 @@ impl Allowance {
     pub(super) fn spend(&mut self, now: f64) {
         self.level = self.level_at(now) - self.cost();
         if now >= self.refill_from {
-            // The first call after a reset will tell how much came back, if it is quick about it.
-            let grace =
-                (2.0 * self.newest.latency()).min(PATIENCE * self.window.min(LONGEST_PAUSE));
-            let first_after_reset = std::mem::take(&mut self.awaits_reset);
-            self.refill_from = if first_after_reset { now + grace } else { now };
+            (self.refill_from, self.awaits_reset) = (now, false);
         }
     }
 
+    /// Some servers advertise a quota on only some answers, so it holds for a window more.
     pub(super) fn is_stale(&self, now: f64) -> bool {
-        now > self.reset_at.min(self.newest.answered + LONGEST_PAUSE) + MEMORY
+        now > self.reset_at.min(self.newest.answered + LONGEST_PAUSE) + LONGEST_WINDOW
     }
 }

@@ -1,4 +1,4 @@
-//! The quotas of one credential at one dependency.
+//! A consumer is whoever a server counts calls against: one credential at one dependency.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
@@ -7,22 +7,22 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::advertised::Quota;
-use super::pacer::{Answer, Pacer, Reading, Reply};
-use super::partition::{Partition, Pause};
+use super::pacer::{Answer, Assessment, Contradiction, LONGEST_PAUSE, Pacer, Reply};
+use super::partition::{Partition, ServerDelay};
 use super::scope::{Route, Scope};
 use crate::call::Call;
 #[cfg(feature = "redis")]
 use crate::fleet::Name;
 use crate::state::{Evictable, Summarize, Summarized};
 
-pub(super) struct Account {
+pub(super) struct Consumer {
     opened: Instant,
     /// Numbers the attempts that go through no partition.
     sent: AtomicU64,
     accepted: AtomicBool,
-    /// Boxed, since most accounts never have a partition.
+    /// Boxed, since most consumers never have a partition.
     scope: Summarized<Option<Box<Scope>>>,
-    /// In the account that stands for a whole dependency: how many new credentials in a row have
+    /// In the consumer that stands for a whole dependency: how many new credentials in a row have
     /// been refused.
     pub(super) new_credentials_refused: AtomicU32,
     /// Kept because the request is gone by the time that its answer asks for a pause.
@@ -36,7 +36,7 @@ impl Summarize for Option<Box<Scope>> {
     }
 }
 
-/// An attempt's place in the order in which its partition's or its account's attempts were sent.
+/// An attempt's place in the order in which its partition's or its consumer's attempts were sent.
 pub(super) struct Ticket {
     partition: Option<Arc<Partition>>,
     sequence: u64,
@@ -53,20 +53,7 @@ pub(super) struct Feedback<'a> {
     pub(super) resource: Option<&'a [u8]>,
 }
 
-/// What the pacer made of it.
-#[derive(Default)]
-pub(super) struct Ruling {
-    pub(super) throttled: bool,
-    pub(super) accepting: bool,
-    not_shared: bool,
-    #[cfg_attr(
-        not(feature = "redis"),
-        expect(dead_code, reason = "only a fleet asks")
-    )]
-    pub(super) holds_every_route: bool,
-}
-
-impl Account {
+impl Consumer {
     pub(super) fn new(now: Instant) -> Self {
         Self {
             opened: now,
@@ -103,6 +90,17 @@ impl Account {
         scope.partition_of(call).cloned()
     }
 
+    /// Whether a call that has had no turn by `now` may well be accepted all the same. A shorter
+    /// wait than a quota's pause can last says nothing against the pacer.
+    pub(super) fn may_accept(&self, call: &Call, since: Instant, now: Instant) -> bool {
+        let has_waited_long = (now - since).as_secs_f64() >= LONGEST_PAUSE;
+        let is_guessing =
+            |partition: &Arc<Partition>| has_waited_long && partition.is_guessing(now);
+        (self.scope.lock().as_ref()).is_none_or(|scope| {
+            scope.mixes_ids(call) || scope.partition_of(call).is_none_or(is_guessing)
+        })
+    }
+
     /// Which of GitHub's resources a call counts against, where that is not the main one.
     #[cfg(feature = "redis")]
     pub(super) fn resource(&self, call: &Call) -> Option<usize> {
@@ -124,7 +122,12 @@ impl Account {
         }
     }
 
-    pub(super) fn settle(&self, call: &Call, ticket: Ticket, feedback: &Feedback<'_>) -> Ruling {
+    pub(super) fn settle(
+        &self,
+        call: &Call,
+        ticket: Ticket,
+        feedback: &Feedback<'_>,
+    ) -> Assessment {
         let now = Instant::now();
         let accepted = feedback.reply == Reply::Accepted;
         let mut slot = self.scope.lock();
@@ -132,7 +135,7 @@ impl Account {
         let partition = scope.assign(call, ticket.sequence, feedback, now, &|| {
             self.new_partition()
         });
-        let ruling = partition.map_or_else(Ruling::default, |partition| {
+        let assessment = partition.map_or_else(Assessment::default, |partition| {
             let numbered_here = ticket
                 .partition
                 .as_ref()
@@ -141,24 +144,25 @@ impl Account {
                 });
             record(&partition, ticket, numbered_here, call.now, now, feedback)
         });
-        if ruling.not_shared {
-            scope.narrow(call, &|| self.new_partition());
-        } else if !feedback.quotas.is_empty() {
-            scope.join_if_spent_by_another(call);
+        match assessment.contradiction {
+            Some(Contradiction::NotEnforced) => scope.free_routes_never_refused(),
+            Some(Contradiction::NotShared) => scope.narrow(call, &|| self.new_partition()),
+            None if !feedback.quotas.is_empty() => scope.join_if_spent_by_another(call),
+            None => {}
         }
         slot.take_if(|scope| scope.forget_idle(now));
         self.accepted.fetch_or(accepted, Relaxed);
-        ruling
+        assessment
     }
 
     /// Obeys a delay that is known to be for one of GitHub's resources, or else for every route.
-    pub(super) fn pause(&self, route: Option<Route>, pause: Pause) {
+    pub(super) fn pause(&self, route: Option<Route>, delay: ServerDelay) {
         let mut slot = self.scope.lock();
         for partition in slot
             .get_or_insert_default()
             .widen(route, &|| self.new_partition())
         {
-            partition.pause(pause);
+            partition.pause(delay);
         }
     }
 
@@ -177,46 +181,38 @@ fn record(
     sent: Instant,
     now: Instant,
     feedback: &Feedback<'_>,
-) -> Ruling {
+) -> Assessment {
     partition.queue.update(|pacer| {
-        let mut reading = Reading {
-            throttled: feedback.reply == Reply::Throttled,
-            not_shared: false,
-        };
         // An attempt with no place in this partition's order would pass for part of a run of refusals.
-        if numbered_here || !feedback.quotas.is_empty() {
-            let sequence = if numbered_here {
-                ticket.sequence
-            } else {
-                partition.next_sequence()
+        if !numbered_here && feedback.quotas.is_empty() {
+            return Assessment {
+                throttled: feedback.reply == Reply::Throttled,
+                ..pacer.assess(pacer.clock(now))
             };
-            let answer = Answer {
-                reply: feedback.reply,
-                sequence,
-                sent_since: partition.sent_since(sequence),
-                retries: ticket.retries,
-                sent: pacer.clock(sent),
-                answered: pacer.clock(now),
-                delay: feedback
-                    .delay
-                    .map(|delay| delay.as_secs_f64())
-                    .filter(|delay| *delay > 0.0),
-            };
-            reading = pacer.record(&answer, feedback.quotas);
-            if feedback.resource.is_some() {
-                pacer.trust_quotas();
-            }
         }
-        Ruling {
-            throttled: reading.throttled,
-            not_shared: reading.not_shared,
-            accepting: pacer.is_accepting(pacer.clock(now)),
-            holds_every_route: pacer.holds_every_route(),
+        let sequence = match numbered_here {
+            true => ticket.sequence,
+            false => partition.next_sequence(),
+        };
+        let delay = feedback.delay.filter(|delay| !delay.is_zero());
+        let answer = Answer {
+            reply: feedback.reply,
+            sequence,
+            sent_since: partition.sent_since(sequence),
+            retries: ticket.retries,
+            sent: pacer.clock(sent),
+            answered: pacer.clock(now),
+            delay: delay.map(|delay| delay.as_secs_f64()),
+        };
+        let assessment = pacer.record(&answer, feedback.quotas);
+        if feedback.resource.is_some() {
+            pacer.trust_quotas();
         }
+        assessment
     })
 }
 
-impl Evictable for Account {
+impl Evictable for Consumer {
     fn is_at_rest(&self, now: Instant) -> bool {
         !self.has_partitions()
             || self
