@@ -97,7 +97,7 @@ impl Consumer {
         let is_guessing =
             |partition: &Arc<Partition>| has_waited_long && partition.is_guessing(now);
         (self.scope.lock().as_ref()).is_none_or(|scope| {
-            scope.mixes_ids(call) || scope.partition_of(call).is_none_or(is_guessing)
+            scope.may_be_counted_apart(call) || scope.partition_of(call).is_none_or(is_guessing)
         })
     }
 

@@ -34,6 +34,11 @@ impl Paths {
         self.is_narrow() && self.limited.len() > 1
     }
 
+    /// Whether this path has not met the limit, and too few others have to assume that it would.
+    pub(super) fn may_spare(&self, path: u64) -> bool {
+        self.limited.len() < MAX_PATHS / 2 && !self.limited.contains(&path)
+    }
+
     pub(super) fn any_refused(&self) -> bool {
         self.any_refused
     }

@@ -103,9 +103,13 @@ impl Scope {
         (!(is_for_several && partition.is_closed(call.now))).then_some(partition)
     }
 
-    /// Whether the call waits in one queue with those for other ids, which may be counted apart.
-    pub(super) fn mixes_ids(&self, call: &Call) -> bool {
-        (self.index_of(call)).is_some_and(|index| self.routes[index].paths.are_several())
+    /// Whether the quota that a call waits for may be other ids' alone.
+    pub(super) fn may_be_counted_apart(&self, call: &Call) -> bool {
+        self.index_of(call).is_some_and(|index| {
+            let Entry { paths, own, .. } = &self.routes[index];
+            let is_advertised = own.is_some();
+            paths.are_several() || (is_advertised && paths.may_spare(path(call)))
+        })
     }
 
     fn index_of(&self, call: &Call) -> Option<usize> {

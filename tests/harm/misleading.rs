@@ -163,7 +163,7 @@ fn is_no_worse_than_no_middleware(subject: Subject, seeds: &[u64]) {
 #[test]
 fn a_call_that_has_waited_in_vain_on_a_guess_is_sent() {
     is_no_worse_than_no_middleware(Subject::New, &[1108, 1429, 6_000_204]);
-    is_no_worse_than_no_middleware(Subject::Llm, &[1685, 2053, 3143]);
+    is_no_worse_than_no_middleware(Subject::Llm, &[1685, 2053, 3143, 5772]);
 }
 
 #[test]
@@ -179,8 +179,8 @@ fn a_quota_that_no_route_enforces_costs_slow_calls_nothing() {
 
 #[test]
 fn busy_ids_with_quotas_of_their_own_cost_no_other_id_its_call() {
-    is_no_worse_than_no_middleware(Subject::New, &[804, 2807]);
-    is_no_worse_than_no_middleware(Subject::Llm, &[1083, 3052, 5493]);
+    is_no_worse_than_no_middleware(Subject::New, &[804, 2807, 5952]);
+    is_no_worse_than_no_middleware(Subject::Llm, &[1083, 4246, 5493, 9322]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -193,7 +193,7 @@ async fn a_quota_that_one_route_does_not_enforce_is_not_tested_on_each_of_the_ot
             .over(&Upstream::new([reply]))
             .batch(4, 2000, job)
             .await;
-        // The answers take 10 s.
-        assert!(run.elapsed < secs(20), "{stack:?}: {:?}", run.elapsed);
+        // The answers take 10 s, and the first trial goes after 30 s of waiting.
+        assert!(run.elapsed < secs(45), "{stack:?}: {:?}", run.elapsed);
     }
 }

@@ -199,3 +199,20 @@ async fn a_probe_of_a_closed_window_does_not_lower_the_rate() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_get_no_turn_at_a_real_quota_are_not_sent() {
+    for algorithm in ALGORITHMS {
+        for says in [Says::Nothing, Says::RetryAfter, Says::Ietf] {
+            let provider = Plan::per_second(2, algorithm, says).start();
+            let client = ResilienceLayer::new().layer(provider.clone());
+            // Three times the quota, until long after the queue has reached the wait limit.
+            let run = workload::arrivals(&client, URL, ms(167), 4000).await;
+            let (accepted, refused) = (provider.accepted(), provider.refused());
+            assert!(
+                run.failed > 1000 && refused <= accepted / 9,
+                "{algorithm:?}, {says:?}: {accepted} accepted, {refused} refused"
+            );
+        }
+    }
+}

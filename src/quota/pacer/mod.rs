@@ -255,7 +255,8 @@ impl Pacer {
     /// Whether there is nothing left to remember, so that calls can bypass the pacer.
     pub(super) fn is_idle(&self, now: f64) -> bool {
         let recent = |at: Option<f64>| at.is_some_and(|at| now - at <= LONGEST_PAUSE);
-        self.buckets.iter().all(|bucket| bucket.is_stale(now))
+        !self.has_queue()
+            && self.buckets.iter().all(|bucket| bucket.is_stale(now))
             && self.rate.as_ref().is_none_or(|rate| rate.is_unneeded(now))
             && !recent(self.last_throttled)
             && !recent(self.counted_apart_until)

@@ -23,6 +23,8 @@ pub(super) struct Refusals {
     /// answered.
     answers: u32,
     retries: u32,
+    /// The first attempts that were refused since any call was accepted.
+    first_attempts_in_a_row: u32,
     /// Since a retry was last accepted: the calls accepted just after a refusal, and the retries
     /// refused though they had waited their turn, so that no other call took their place.
     accepted_between: u64,
@@ -40,6 +42,10 @@ impl Refusals {
         self.newest += newer_by;
         let (age, refused) = (self.newest - answer.sequence, !answer.is_accepted());
         self.answers = self.answers << 1 | u32::from(refused);
+        self.first_attempts_in_a_row = match refused {
+            true => (self.first_attempts_in_a_row).saturating_add((answer.retries == 0).into()),
+            false => 0,
+        };
         let bit = shift(refused.into(), age);
         self.refused = shift(self.refused, newer_by) | bit;
         self.first_attempts = shift(self.first_attempts, newer_by);
@@ -120,9 +126,10 @@ impl Refusals {
         self.retries != 0 && self.accepted_retry == 0
     }
 
-    /// Whether every call on record was refused.
+    /// Whether so many calls in a row were refused that the server accepts none. Retries
+    /// do not count, since a few bad requests can make any number.
     pub(super) fn are_total(&self) -> bool {
-        self.refused == u128::MAX
+        self.first_attempts_in_a_row >= u128::BITS
     }
 }
 
