@@ -3,7 +3,7 @@
 use crate::scenario::{Kind, Scenario};
 use crate::simulation::Subject;
 use crate::survey::Survey;
-use crate::verdict::{Verdict, play_all};
+use crate::verdict::{Shortfall, Verdict, play_all};
 
 const SCENARIOS: usize = 40;
 
@@ -58,4 +58,12 @@ fn a_quota_is_followed_though_its_refusals_are_slow_and_come_in_any_order() {
     let scenario = Scenario::draw(2515, &Kind::COMMON, Subject::New.latencies());
     let verdict = Verdict::new(&scenario, &play_all(&scenario, Subject::New));
     assert!(verdict.shortfalls.is_empty(), "{scenario} | {verdict}");
+}
+
+#[test]
+fn slow_refusals_do_not_leave_a_rate_far_below_the_quota() {
+    let scenario = Scenario::draw(22141, &Kind::COMMON, Subject::Llm.latencies());
+    let verdict = Verdict::new(&scenario, &play_all(&scenario, Subject::Llm));
+    let is_worse = verdict.shortfalls.contains(&Shortfall::WorseThanBare);
+    assert!(!is_worse, "{scenario} | {verdict}");
 }

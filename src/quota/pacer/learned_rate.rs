@@ -5,7 +5,7 @@
 //! calls accepted in between are a rate that the server can keep up. The next round starts there,
 //! after a recovery period in which further refusals belong to the round that has ended.
 
-use super::{Answer, LONGEST_PAUSE, ROUNDING};
+use super::{Answer, LONGEST_PAUSE, LONGEST_WINDOW, ROUNDING};
 
 /// A round should last this many calls for each refusal that ends it, so that 3% are refused.
 const ROUND_CALLS: f64 = 33.0;
@@ -69,15 +69,18 @@ struct Throughput {
 }
 
 impl LearnedRate {
-    /// Starts with the quota spent by `answer`, after `refused` refusals in all.
-    pub(super) fn new(answer: &Answer, refused: u64) -> Self {
-        // Earlier calls were not timed. Their average may take in long silences, so it gets only a
-        // second's weight.
+    /// Starts with the quota spent by `answer`, after `run` refusals in a row and `refused` in all.
+    pub(super) fn new(answer: &Answer, run: u32, refused: u64) -> Self {
+        // Earlier calls were not timed. Their average may take in long silences, so count a
+        // second's worth of it, or else the calls that were under way.
         let accepted = answer.sequence.saturating_add(1).saturating_sub(refused) as f64;
+        let under_way = answer.sent_since as f64 + f64::from(run);
         let mut rate = Self {
             round_seconds: ROUND_SECONDS,
             earlier: Throughput {
-                calls: accepted / answer.sent.max(1.0),
+                calls: (accepted / answer.sent.max(1.0))
+                    .max(under_way)
+                    .min(accepted),
                 seconds: 1.0,
             },
             last_refused: answer.sequence,
@@ -129,7 +132,10 @@ impl LearnedRate {
         let calls = calls.max(self.round_seconds * self.per_second);
         *progress += 1.0 / calls;
         let mut growth = (SLOW_START / self.per_second).min(1.0 - BETA);
-        if self.is_measured {
+        // A rate that rests on a few calls is disproved by more, over longer than a window lasts.
+        let (progress, sent) = (*progress, *progress * calls);
+        let is_disproved = self.is_starved() && sent > SHORT_ROUND && sent * gap > LONGEST_WINDOW;
+        if self.is_measured && !is_disproved {
             growth = growth.min((SLOPE + CURVE * progress.powi(4)) / calls);
         }
         self.per_second *= 1.0 + growth;

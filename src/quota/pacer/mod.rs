@@ -367,7 +367,11 @@ impl Pacer {
         if self.rate.is_some() {
             self.slow_down(answer, paused_at);
         } else if shows_quota && !is_suspended {
-            self.rate = Some(LearnedRate::new(answer, self.not_accepted));
+            self.rate = Some(LearnedRate::new(
+                answer,
+                self.refusals.run(),
+                self.not_accepted,
+            ));
         }
 
         let run = u64::from(self.refusals.run());
