@@ -177,3 +177,42 @@ async fn a_short_batch_does_not_spend_its_time_learning() {
         meets(BY_FEEDBACK, plan, workers, 1000).await;
     }
 }
+
+/// The first window closes on a few seconds of calls, and stays closed for long enough to be probed.
+#[tokio::test(start_paused = true)]
+async fn a_probe_of_a_closed_window_does_not_lower_the_rate() {
+    for (limit, workers, work) in [(36, 10, 2500), (20, 12, 1500), (14, 10, 1000)] {
+        let provider = Plan {
+            window: secs(60),
+            work: ms(work),
+            phase: 0.0,
+            ..Plan::per_second(limit, FixedWindow, Says::Nothing)
+        }
+        .start();
+        let client = ResilienceLayer::new().layer(provider);
+        let run = workload::workers(&client, URL, workers, 10 * limit).await;
+        assert!(
+            run.failed == 0 && run.elapsed < secs(12 * 60),
+            "{limit}: {} failed, {:?}",
+            run.failed,
+            run.elapsed
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_get_no_turn_at_a_real_quota_are_not_sent() {
+    for algorithm in ALGORITHMS {
+        for says in [Says::Nothing, Says::RetryAfter, Says::Ietf] {
+            let provider = Plan::per_second(2, algorithm, says).start();
+            let client = ResilienceLayer::new().layer(provider.clone());
+            // Three times the quota, until long after the queue has reached the wait limit.
+            let run = workload::arrivals(&client, URL, ms(167), 4000).await;
+            let (accepted, refused) = (provider.accepted(), provider.refused());
+            assert!(
+                run.failed > 1000 && refused <= accepted / 9,
+                "{algorithm:?}, {says:?}: {accepted} accepted, {refused} refused"
+            );
+        }
+    }
+}
