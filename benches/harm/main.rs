@@ -5,6 +5,7 @@
 //! cargo bench --bench harm                            # `new`, 1,000 scenarios from seed 0
 //! cargo bench --bench harm -- llm 5000 200            # subject, first seed, count
 //! cargo bench --bench harm -- pool 0 200              # the preset over 2 to 10 replicas
+//! cargo bench --bench harm -- deadline 0 200          # the preset with a deadline
 //! cargo bench --bench harm -- layers 0 100 quota      # only one kind of trouble
 //! cargo bench --bench harm -- new 0 900 misleading    # the further kinds of trouble
 //! cargo bench --bench harm -- replay new 42           # one scenario, second by second
@@ -30,11 +31,12 @@ use scenario::{Kind, Scenario};
 use simulation::Subject;
 use survey::Survey;
 
-const SUBJECTS: [(&str, Subject); 4] = [
+const SUBJECTS: [(&str, Subject); 5] = [
     ("new", Subject::New),
     ("llm", Subject::Llm),
     ("layers", Subject::Layers),
     ("pool", Subject::Pool),
+    ("deadline", Subject::Deadline),
 ];
 
 const MISLEADING: &str = "misleading";

@@ -88,6 +88,12 @@ impl Scenario {
         2 + (9.0 * self.chance(Purpose::Members, Call::first(0), 0)) as usize
     }
 
+    /// A limit on each whole call: from 0.5 to 20 s more than the slowest good answer takes.
+    pub fn deadline(&self) -> f64 {
+        let spare = 0.5 * 40f64.powf(self.chance(Purpose::Deadline, Call::first(0), 0));
+        self.latency * (1.0 + self.jitter) + spare
+    }
+
     pub fn latency_of(&self, call: Call) -> f64 {
         let offset = 2.0 * self.chance(Purpose::Latency, call, 0) - 1.0;
         self.latency * (1.0 + self.jitter * offset)

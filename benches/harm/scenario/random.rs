@@ -43,6 +43,7 @@ pub enum Purpose {
     Latency,
     Route,
     Members,
+    Deadline,
 }
 
 /// Mixes each part in with one step of SplitMix64.

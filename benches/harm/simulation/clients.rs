@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use http::Method;
 use http::header::{AUTHORIZATION, RETRY_AFTER};
 use http_body_util::BodyExt;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tower::{BoxError, Layer, ServiceBuilder, ServiceExt, service_fn};
 use tower_steady::{
     CircuitBreakerLayer, Error, Pool, RateLimitLayer, ReportExt, ResilienceLayer, RetryLayer,
@@ -30,6 +30,8 @@ pub enum Subject {
     Layers,
     /// The preset over a pool whose members all lead to the one upstream, and so share its trouble.
     Pool,
+    /// The preset with a deadline. The naive loop is given the same one.
+    Deadline,
 }
 
 impl Subject {
@@ -37,7 +39,7 @@ impl Subject {
     pub fn latencies(self) -> RangeInclusive<f64> {
         match self {
             Self::Llm => 1.0..=60.0,
-            Self::New | Self::Layers | Self::Pool => 0.01..=12.0,
+            Self::New | Self::Layers | Self::Pool | Self::Deadline => 0.01..=12.0,
         }
     }
 }
@@ -65,18 +67,31 @@ impl Caller {
         let world = world.clone();
         let method = match subject {
             Subject::Llm => Method::POST,
-            Subject::New | Subject::Layers | Subject::Pool => Method::GET,
+            _ => Method::GET,
         };
+        let deadline = duration(world.scenario.deadline());
         match (contender, subject) {
             (Contender::Bare, _) => Self::over(world, method, upstream),
             (Contender::Naive, _) => {
                 let shared = world.clone();
-                let client = move |request| naive(shared.clone(), upstream.clone(), request);
+                let limit = if subject == Subject::Deadline {
+                    deadline
+                } else {
+                    Duration::MAX
+                };
+                let client = move |request| {
+                    let call = naive(shared.clone(), upstream.clone(), request);
+                    async move { timeout(limit, call).await? }
+                };
                 Self::over(world, method, service_fn(client))
             }
             (_, Subject::New) => Self::over(world, method, ResilienceLayer::new().layer(upstream)),
             (_, Subject::Llm) => Self::over(world, method, ResilienceLayer::llm().layer(upstream)),
             (_, Subject::Layers) => Self::over(world, method, layers(upstream)),
+            (_, Subject::Deadline) => {
+                let preset = ResilienceLayer::new().deadline(deadline);
+                Self::over(world, method, preset.layer(upstream))
+            }
             (_, Subject::Pool) => {
                 let pool = Pool::new(vec![upstream; world.scenario.members()]);
                 Self::over(world, method, ResilienceLayer::new().layer(pool))
