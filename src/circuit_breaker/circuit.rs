@@ -16,7 +16,7 @@ use crate::call::FailureScope;
 use crate::classify::{Health, health_at_end};
 use crate::dependency::{Dependency, Selector};
 use crate::error::Fault;
-use crate::state::{Counters, Evictable, Keyed, Summarized};
+use crate::state::{Counters, Evictable, Keyed, RefusalBurst, Summarized};
 use crate::telemetry::{self, CircuitState, EventKind, Observer};
 
 /// Changes that a slow subscriber can fall behind by.
@@ -117,6 +117,7 @@ impl Circuits {
                 machine: Summarized::new(machine),
                 next_ticket: AtomicU64::new(Machine::FIRST.0),
                 changed: Notify::new(),
+                refusals: Mutex::default(),
                 counts: Counters::default(),
                 dependency: dependency.clone(),
                 observer: observer.clone(),
@@ -139,6 +140,7 @@ pub(super) struct Circuit {
     next_ticket: AtomicU64,
     /// Wakes the calls that wait for the circuit.
     pub(super) changed: Notify,
+    pub(super) refusals: Mutex<RefusalBurst>,
     counts: Counters<4>,
     pub(super) dependency: Dependency,
     observer: Observer,

@@ -21,7 +21,7 @@ pub(super) async fn wait(
     if !is_retry {
         attempt.arrival = circuit.update(|machine| machine.arrived(Instant::now()));
     }
-    let mut waiting = Waiting(Some(circuit));
+    let (mut waiting, mut is_delayed) = (Waiting(Some(circuit)), false);
     loop {
         let mut changed = pin!(circuit.changed.notified());
         changed.as_mut().enable();
@@ -33,9 +33,17 @@ pub(super) async fn wait(
             }
             Err(denied) => denied,
         };
-        let in_reach = |wait| deadline.is_none_or(|deadline| wait < deadline - now);
-        let in_reach = denied.retry_after.is_some_and(in_reach);
-        let Some(ask_again) = denied.ask_again.filter(|_| in_reach) else {
+        let mut may_wait = |wait| match deadline {
+            Some(deadline) if deadline <= now => false,
+            Some(deadline) if wait >= deadline - now => {
+                is_delayed = is_delayed || circuit.refusals.lock().should_delay(now, wait);
+                is_delayed
+            }
+            _ => true,
+        };
+        let ask_again =
+            (denied.ask_again).filter(|_| denied.retry_after.is_some_and(&mut may_wait));
+        let Some(ask_again) = ask_again else {
             circuit.count_refusal();
             return Err(denied.retry_after);
         };

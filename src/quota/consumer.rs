@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::advertised::Quota;
-use super::pacer::{Answer, Assessment, Contradiction, LONGEST_PAUSE, Pacer, Reply};
+use super::pacer::{Answer, Assessment, Contradiction, Pacer, Reply};
 use super::partition::{Partition, ServerDelay};
 use super::scope::{Route, Scope};
 use crate::call::Call;
@@ -90,12 +90,11 @@ impl Consumer {
         scope.partition_of(call).cloned()
     }
 
-    /// Whether a call that has had no turn by `now` may well be accepted all the same. A shorter
-    /// wait than a quota's pause can last says nothing against the pacer.
-    pub(super) fn may_accept(&self, call: &Call, since: Instant, now: Instant) -> bool {
-        let has_waited_long = (now - since).as_secs_f64() >= LONGEST_PAUSE;
+    /// Whether a call that has had no turn by `now` may well be accepted all the same. An inferred
+    /// quota is doubted only for a call that has had all the wait that it can, or that a pause can last.
+    pub(super) fn may_accept(&self, call: &Call, has_had_its_wait: bool, now: Instant) -> bool {
         let is_guessing =
-            |partition: &Arc<Partition>| has_waited_long && partition.is_guessing(now);
+            |partition: &Arc<Partition>| has_had_its_wait && partition.is_guessing(now);
         (self.scope.lock().as_ref()).is_none_or(|scope| {
             scope.may_be_counted_apart(call) || scope.partition_of(call).is_none_or(is_guessing)
         })

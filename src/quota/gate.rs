@@ -2,11 +2,10 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use futures_util::future::{BoxFuture, Either, select};
+use futures_util::future::BoxFuture;
 use http::request::Parts;
 use http::{HeaderMap, StatusCode};
 use jiff::Timestamp;
@@ -19,7 +18,8 @@ use super::fleet_pauses::Pauses;
 use super::members::ForMembers;
 use super::pacer::Reply;
 use super::partition::ServerDelay;
-use crate::call::{self, Call, CallResult, FinalCheck, WaitKind, record_wait, wait_in};
+use super::wait::wait_for_turn;
+use crate::call::{self, Call, CallResult, FinalCheck};
 use crate::classify::{Backpressure, Health};
 use crate::clock;
 use crate::dependency::fingerprint;
@@ -28,7 +28,7 @@ use crate::key_by::KeyBy;
 use crate::provider;
 use crate::report::Report;
 use crate::service::{Admission, Gate};
-use crate::state::{Keyed, QueueLimits, Refusal};
+use crate::state::{Keyed, QueueLimits};
 use crate::telemetry::EventKind;
 
 /// When this many new credentials in a row are refused, the limit is taken to be the dependency's.
@@ -167,10 +167,6 @@ fn confirm(call: &Call, consumer: &Consumer, admitted: Instant) -> bool {
     })
 }
 
-fn awaits_first_attempt(call: &Call, now: Instant) -> bool {
-    call.attempts.count == 0 && !call.context.is_retry && call.deadline.is_none_or(|at| now < at)
-}
-
 #[inline]
 fn permit(call: &mut Call, consumer: Arc<Consumer>) -> Permit {
     (call.queued, call.final_check) = (false, FinalCheck::Wanted);
@@ -242,7 +238,7 @@ impl QuotaGate {
                     return Ok(Some(call::with(|call| permit(call, consumer))));
                 }
             }
-            if let Err(refusal) = self.wait_for_turn(&consumer).await {
+            if let Err(refusal) = wait_for_turn(&consumer, self.limits).await {
                 let fault = if refusal.queue_full {
                     QUEUE_FULL
                 } else {
@@ -256,40 +252,6 @@ impl QuotaGate {
                 Err(unconfirmed) => claim = unconfirmed,
             }
         }
-    }
-
-    /// Waits in the call's partition, for as long as it belongs to one.
-    async fn wait_for_turn(&self, consumer: &Consumer) -> Result<(), Refusal> {
-        let Some(partition) = call::with(|call| consumer.partition(call)) else {
-            return Ok(());
-        };
-        let since = Instant::now();
-        (partition.queue).update(|pacer| pacer.consider_trial(pacer.clock(since)));
-        let turn = pin!(wait_in(&partition.queue, &(), self.limits, WaitKind::Rate));
-        let freed = pin!(async {
-            loop {
-                let narrowed = partition.narrowed.notified();
-                if call::with(|call| consumer.partition(call)).is_none() {
-                    break;
-                }
-                narrowed.await;
-            }
-        });
-        let refusal = match select(freed, turn).await {
-            Either::Left(_) => None,
-            Either::Right((Ok(()), _)) => return Ok(()),
-            Either::Right((Err(refusal), _)) => Some(refusal),
-        };
-        let now = Instant::now();
-        // With no middleware the call would have had one attempt, and a guess must not cost it that.
-        let is_sent_anyway = |call: &mut Call| {
-            awaits_first_attempt(call, now) && consumer.may_accept(call, since, now)
-        };
-        if let Some(refusal) = refusal.filter(|it| it.queue_full || !call::with(is_sent_anyway)) {
-            return Err(refusal);
-        }
-        record_wait(WaitKind::Rate, since, now);
-        Ok(())
     }
 
     #[inline]

@@ -15,6 +15,7 @@ mod pacer;
 mod partition;
 mod paths;
 mod scope;
+mod wait;
 
 pub use advertised::Quota;
 #[cfg(feature = "redis")]

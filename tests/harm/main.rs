@@ -20,6 +20,7 @@ mod table;
 mod verdict;
 
 mod bad_jobs;
+mod deadlines;
 mod failing_at_once;
 mod misleading;
 mod nesting;

@@ -32,7 +32,7 @@ use self::probe::{BURST, Probe, THRESHOLD};
 use self::refusals::Refusals;
 pub(super) use self::usage::{SAME_RESET, Usage};
 use super::advertised::Quota;
-use crate::state::Limiter;
+use crate::state::{Limiter, RefusalBurst};
 
 /// The longest that a server's word makes calls wait, in seconds. Past it they are refused. It is
 /// also how long what a server did is remembered, since it outlasts a per-minute window.
@@ -47,6 +47,8 @@ const REACTION: f64 = 3.0;
 const ROUNDING: f64 = 1.0;
 /// The longest common window, in seconds. A quota can refuse every call for that long.
 const LONGEST_WINDOW: f64 = 60.0;
+/// One slow answer counts for half as much after 14 more.
+const ANSWER_TIME_DECAY: f64 = 0.95;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Reply {
@@ -131,6 +133,9 @@ pub(super) struct Pacer {
     worked_before: bool,
     /// How many calls are in the queue.
     waiting: usize,
+    /// The longest time that recent accepted calls have taken.
+    answer_time: f64,
+    pub(super) local_refusals: RefusalBurst,
 }
 
 impl Pacer {
@@ -234,6 +239,11 @@ impl Pacer {
             && self.closed_for(now).is_none()
     }
 
+    /// Whether a delay that the server named is running.
+    pub(super) fn is_told_to_wait(&self, now: f64) -> bool {
+        (self.pause.as_ref()).is_some_and(|pause| pause.named_wait(now) > 0.0)
+    }
+
     /// When the advertised quota that is spent comes back.
     pub(super) fn spent_until(&self, now: f64) -> Option<f64> {
         (self
@@ -246,6 +256,11 @@ impl Pacer {
     /// What was last said of each advertised quota that counts calls.
     pub(super) fn usage(&self) -> impl Iterator<Item = Usage> {
         self.buckets.iter().filter_map(|bucket| bucket.usage)
+    }
+
+    /// The time that a call needs for its answer once it has had its turn.
+    pub(super) fn answer_time(&self) -> Duration {
+        duration(self.answer_time)
     }
 
     pub(super) fn has_queue(&self) -> bool {
@@ -343,6 +358,7 @@ impl Pacer {
 
     fn on_accepted(&mut self, answer: &Answer) {
         self.last_accepted = Some(answer.answered);
+        self.answer_time = answer.latency().max(self.answer_time * ANSWER_TIME_DECAY);
         self.has_resumed |= (self.refused_since).is_some_and(|first| answer.sequence > first);
         self.refusals.record(answer);
         self.probe.on_accepted(answer);
