@@ -1,5 +1,6 @@
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::request::Parts;
 use parking_lot::Mutex;
@@ -8,7 +9,10 @@ use tokio::time::Instant;
 use crate::body::{Body, Replay};
 use crate::call::Outgoing;
 use crate::policy::Deadline;
-use crate::target::{Address, AnyService, Client, SET_ASIDE_FOR, address_setters};
+use crate::target::{Address, AnyService, Client, address_setters};
+
+/// How long a service whose credential was refused is passed over.
+const SET_ASIDE_FOR: Duration = Duration::from_secs(30);
 
 /// Another service that can answer the same requests, and how to address them to it.
 ///

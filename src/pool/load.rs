@@ -20,6 +20,7 @@ const SLOW_START: f64 = 2.0;
 /// A credential that has worked is set aside after this many refusals in a row, since one may be
 /// about the request's route.
 const REFUSALS: u8 = 3;
+const SET_ASIDE_FOR: f64 = 30.0;
 
 /// A point in the life of a pool.
 #[derive(Clone, Copy, Debug, Default)]
@@ -140,7 +141,7 @@ impl Load {
         let rest = now.time - self.picked.time;
         if self.is_set_aside() {
             // Any call may be this probe: if the credential is refused again, the call moves on.
-            return rest >= crate::target::SET_ASIDE_FOR.as_secs_f64();
+            return rest >= SET_ASIDE_FOR;
         }
         let rest = rest
             - if repeatable {

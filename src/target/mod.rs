@@ -12,6 +12,3 @@ pub use client::Client;
 #[cfg(any(feature = "reqwest", feature = "tonic"))]
 pub(crate) use client::Sealed;
 pub(crate) use setters::address_setters;
-
-/// How long a service whose credential was refused is passed over.
-pub(crate) const SET_ASIDE_FOR: std::time::Duration = std::time::Duration::from_secs(30);
