@@ -7,7 +7,7 @@ use futures_util::future::{Either, select};
 use tokio::time::{Instant, sleep_until};
 
 use super::consumer::Consumer;
-use super::pacer::{LONGEST_PAUSE, Pacer};
+use super::pacer::LONGEST_PAUSE;
 use super::partition::Partition;
 use crate::call::{self, Call, WaitKind, record_wait, wait_in};
 use crate::clock;
@@ -57,11 +57,12 @@ async fn wait_in_time(
         let left = at - since;
         left.saturating_sub(answer_time).max(left / 4)
     });
-    let is_cut_short = spare < limits.max_wait.saturating_sub(waited);
-    let last_chance = clock::after(since, spare);
+    let allowed = limits.max_wait.saturating_sub(waited);
+    let is_cut_short = spare < allowed;
+    let last_chance = clock::after(since, spare.min(allowed));
     let (mut asked, mut is_delayed) = (since, false);
     loop {
-        let max_wait = limits.max_wait.min(waited + (last_chance - asked));
+        let max_wait = waited + (last_chance - asked);
         let limits = QueueLimits { max_wait, ..limits };
         let refusal = match wait_in(queue, &(), limits, WaitKind::Rate).await {
             Err(refusal) if refusal.queue_full => return Err(refusal),
@@ -80,9 +81,10 @@ async fn wait_in_time(
             record_wait(WaitKind::Rate, since, asked);
             return Ok(());
         }
-        let should_delay =
-            |pacer: &mut Pacer| pacer.local_refusals.should_delay(asked, refusal.wait);
-        is_delayed = is_delayed || (is_cut_short && queue.update(should_delay));
+        is_delayed = queue.update(|pacer| {
+            (is_cut_short || pacer.has_young_pause(pacer.clock(asked)))
+                && (is_delayed || pacer.local_refusals.should_delay(asked, refusal.wait))
+        });
         if !is_delayed || asked >= last_chance {
             return Err(refusal);
         }

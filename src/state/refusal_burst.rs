@@ -1,7 +1,7 @@
 //! Notices when refusing calls at once only makes more of them come.
 //!
-//! A call whose deadline is too near for a wait is best refused at once. But a batch then starts its
-//! next job at once, and loses its whole queue in no time. Its calls should wait out their deadlines.
+//! A call that cannot last the wait ahead of it is best refused at once. But a batch then starts its
+//! next job at once, and loses its whole queue in no time. Its calls should wait for as long as they can.
 
 use std::time::Duration;
 

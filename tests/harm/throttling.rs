@@ -271,3 +271,12 @@ async fn one_credential_that_is_refused_again_and_again_holds_back_no_new_one() 
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_hours_delay_for_the_first_job_does_not_drain_the_batch() {
+    for stack in STACKS {
+        let upstream = Upstream::new([throttled(3600), Reply::ok().delay(ms(20))]);
+        let lost = stack.over(&upstream).batch(4, 1000, item).await.lost();
+        assert!(lost <= 10, "{stack:?}: {lost}");
+    }
+}

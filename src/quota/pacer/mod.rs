@@ -244,6 +244,11 @@ impl Pacer {
         (self.pause.as_ref()).is_some_and(|pause| pause.named_wait(now) > 0.0)
     }
 
+    /// Whether calls are paused, and for so short a time yet that a trial may well end it.
+    pub(super) fn has_young_pause(&self, now: f64) -> bool {
+        (self.pause.as_ref()).is_some_and(|pause| now - pause.since < LONGEST_PAUSE)
+    }
+
     /// When the advertised quota that is spent comes back.
     pub(super) fn spent_until(&self, now: f64) -> Option<f64> {
         (self
