@@ -34,26 +34,29 @@ pub(super) const DROPPED_WHOLE: u8 = 32;
 pub(super) const HEADER_DROPPED: u8 = 64;
 
 thread_local! {
-    static RUNNING: Cell<Running> = const { Cell::new(Running::NOTHING) };
+    /// The address of the flags of the attempt that this thread is running.
+    static RUNNING: Cell<usize> = const { Cell::new(0) };
+    /// Kept apart from `RUNNING`, so that an attempt with no marker does not pay for it.
+    static MARKED: Cell<Marked> = const { Cell::new(Marked::NOTHING) };
     /// The address of the flags of the part that this thread dropped last, and that part's place in
     /// the drop order.
     static LAST_DROPPED: Cell<(usize, u8)> = const { Cell::new((0, 0)) };
 }
 
-/// The attempt that this thread is running.
+/// The innermost attempt with a marker that this thread is polling.
 #[derive(Clone, Copy)]
-struct Running {
+struct Marked {
     /// The address of its flags.
     flags: usize,
     /// A copy of [`Flags::texts`].
     texts: [usize; 2],
-    /// Its request had a marker, and that has been dropped.
+    /// The marker has been dropped.
     is_consumed: bool,
     /// After that, a nested call began with another request.
     is_followed: bool,
 }
 
-impl Running {
+impl Marked {
     const NOTHING: Self = Self {
         flags: 0,
         texts: [0; 2],
@@ -135,12 +138,12 @@ fn texts(head: &mut Parts) -> [usize; 2] {
 /// processed.
 #[inline]
 pub(crate) fn note_unmarked_call(head: &mut Parts) {
-    let running = RUNNING.get();
-    let is_shared = |text: &usize| *text != 0 && running.texts.contains(text);
-    if running.is_consumed && !texts(head).iter().any(is_shared) {
-        RUNNING.replace(Running {
+    let marked = MARKED.get();
+    let is_shared = |text: &usize| *text != 0 && marked.texts.contains(text);
+    if marked.is_consumed && marked.flags == RUNNING.get() && !texts(head).iter().any(is_shared) {
+        MARKED.replace(Marked {
             is_followed: true,
-            ..running
+            ..marked
         });
     }
 }
@@ -155,21 +158,20 @@ const HEADER: u8 = 2;
 const MARKER: u8 = 3;
 
 fn note_drop(flags: &Arc<Flags>, place: u8) {
-    let mut running = RUNNING.get();
-    let is_running = running.flags == address(flags);
     // The memory may next hold another request's text.
     let index = usize::from(place - PATH);
     if let Some(text) = flags.texts.get(index) {
         text.store(0, Ordering::Relaxed);
     }
-    if is_running {
-        match running.texts.get_mut(index) {
+    let mut marked = MARKED.get();
+    if marked.flags == address(flags) {
+        match marked.texts.get_mut(index) {
             Some(text) => *text = 0,
-            None => running.is_consumed = true,
+            None => marked.is_consumed = true,
         }
-        RUNNING.replace(running);
+        MARKED.replace(marked);
     }
-    let mut note = match (is_running, place) {
+    let mut note = match (RUNNING.get() == address(flags), place) {
         (false, MARKER) => {
             *flags.taken_by.lock() = tokio::task::try_id();
             WRITTEN
@@ -189,22 +191,37 @@ fn note_drop(flags: &Arc<Flags>, place: u8) {
 
 /// Attributes drops on this thread to the attempt with these flags, until the result is dropped.
 #[inline]
-pub(super) fn enter(flags: &Arc<Flags>, is_consumed: bool) -> impl Sized + use<> {
-    Restore(RUNNING.replace(Running {
+pub(super) fn enter(flags: &Arc<Flags>) -> impl Sized + use<> {
+    Restore(RUNNING.replace(address(flags)))
+}
+
+/// Runs a poll of an attempt that has a marker. Also returns whether a nested call for
+/// [another request](note_unmarked_call) began in it.
+#[inline]
+pub(super) fn poll_marked<T>(
+    flags: &Arc<Flags>,
+    is_consumed: bool,
+    poll: impl FnOnce() -> T,
+) -> (T, bool) {
+    let _restore = RestoreMarked(MARKED.replace(Marked {
         flags: address(flags),
         texts: (flags.texts.each_ref()).map(|text| text.load(Ordering::Relaxed)),
         is_consumed,
         is_followed: false,
-    }))
+    }));
+    (poll(), MARKED.get().is_followed)
 }
 
-/// Whether a nested call for [another request](note_unmarked_call) has begun since [`enter`].
-#[inline]
-pub(super) fn was_followed() -> bool {
-    RUNNING.get().is_followed
+struct RestoreMarked(Marked);
+
+impl Drop for RestoreMarked {
+    #[inline]
+    fn drop(&mut self) {
+        MARKED.replace(self.0);
+    }
 }
 
-struct Restore(Running);
+struct Restore(usize);
 
 impl Drop for Restore {
     #[inline]

@@ -17,7 +17,7 @@ use tokio::time::Instant;
 
 use super::parts::{
     COPIED, COPY_DROPPED, DROPPED_WHOLE, HEADER_DROPPED, MARKER_GONE, PART_DROPPED, WRITTEN, enter,
-    was_followed, watch_parts,
+    poll_marked, watch_parts,
 };
 use super::wakes::{Flags, WakeProbe};
 use crate::call::{Pool, Watch};
@@ -73,8 +73,7 @@ impl RedirectDetector {
     /// Runs the inner service's `call`.
     #[inline]
     pub(crate) fn run<T>(&self, code: impl FnOnce() -> T) -> T {
-        let is_consumed = self.probe.is_some() && self.seen & (MARKER_GONE | WRITTEN) != 0;
-        let _entered = self.flags.as_ref().map(|flags| enter(flags, is_consumed));
+        let _entered = self.flags.as_ref().map(enter);
         code()
     }
 
@@ -94,14 +93,16 @@ impl RedirectDetector {
             // Forget what was dropped in the service's `call`, before the first poll.
             self.seen = flags.bits.fetch_and(!PART_DROPPED, Ordering::AcqRel);
         }
+        let is_consumed = self.seen & (MARKER_GONE | WRITTEN) != 0;
         let mut is_followed = false;
-        let polled = self.run(|| {
-            let polled = match &self.probe {
-                Some(probe) => poll(&mut Context::from_waker(&probe.waker(cx))),
-                None => poll(cx),
-            };
-            is_followed = was_followed();
-            polled
+        let polled = self.run(|| match &self.probe {
+            Some(probe) => {
+                let poll = || poll(&mut Context::from_waker(&probe.waker(cx)));
+                let polled;
+                (polled, is_followed) = poll_marked(flags, is_consumed, poll);
+                polled
+            }
+            None => poll(cx),
         });
         self.ended_early |= is_followed;
         if polled.is_pending() {
