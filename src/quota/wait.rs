@@ -75,7 +75,10 @@ async fn wait_in_time(
         let has_had_its_wait =
             (is_cut_short && !is_told_to_wait()) || (asked - since).as_secs_f64() >= LONGEST_PAUSE;
         let is_sent_anyway = |call: &mut Call| {
-            awaits_first_attempt(call, asked) && consumer.may_accept(call, has_had_its_wait, asked)
+            // A call that a final check has sent back from a queue below would go round for ever.
+            !call.queued
+                && awaits_first_attempt(call, asked)
+                && consumer.may_accept(call, has_had_its_wait, asked)
         };
         if call::with(is_sent_anyway) {
             record_wait(WaitKind::Rate, since, asked);
