@@ -79,7 +79,8 @@ impl Evidence<'_> {
         let free = self
             .answered()
             .filter(|(_, step)| step.is_some_and(throttled));
-        let rounds = 1 + self.settings.max_retries as usize + free.count().min(10);
+        let free = free.take(self.settings.max_throttled_retries as usize);
+        let rounds = 1 + self.settings.max_retries as usize + free.count();
         let each = 1 + usize::from(self.settings.hedge_after.is_some());
         let moves = self.settings.members.map_or(1, |_| 8);
         let most = match self.plan.never_retry {

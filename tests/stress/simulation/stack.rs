@@ -21,6 +21,7 @@ pub struct Settings {
     pub keys: bool,
     pub deadline: Option<Duration>,
     pub max_retries: u32,
+    pub max_throttled_retries: u32,
     pub buffers: bool,
     /// Calls a second, and the burst.
     pub rate: Option<(u32, u32)>,
@@ -50,6 +51,8 @@ impl Settings {
             falls_back: dice.percent(10),
             members: dice.maybe(40, |dice| dice.roll(1..=4)),
             members_share_keys: dice.percent(30),
+            // Six wait 15 s in all. The default ten wait 75 s, too near the limit for a hung call.
+            max_throttled_retries: dice.roll(0..=6),
         };
         // A call that moves on pays the rate once.
         settings.members.take_if(|_| settings.rate.is_some());
@@ -118,7 +121,8 @@ impl Settings {
     fn retry(&self, dice: &mut Dice) -> RetryLayer {
         let layer = RetryLayer::new()
             .max_retries(self.max_retries)
-            .backoff(Backoff::exponential(dice.millis(1..=20)))
+            .max_throttled_retries(self.max_throttled_retries)
+            .backoff(Backoff::exponential(dice.millis(1..=20)).cap(ms(500)))
             .budget(dice.pick(&[Budget::default(), Budget::unlimited(), Budget::new(0.1, 3)]))
             .max_server_delay(dice.millis(50..=300))
             .replay_cap(dice.pick(&[0, 20, 40, 1000]));
