@@ -35,4 +35,4 @@ pub(crate) use resumption::Resumption;
 pub(crate) use settings::{Naming, Shared, Slot, shared_setters};
 pub(crate) use state::{Attempts, Call, FinalCheck, Watch, WriteBelow};
 pub(crate) use visits::Visit;
-pub(crate) use wait::{record_wait, wait_in};
+pub(crate) use wait::{record_wait, time_answer, wait_in, wait_within};

@@ -4,13 +4,31 @@ use tokio::time::Instant;
 
 use super::context::WaitKind;
 use super::current::{try_with, with};
+use super::{Call, CallResult};
+use crate::error::{Error, Phase};
 use crate::service::is_held;
 use crate::state::{Limiter, QueueLimits, Refusal, WaitQueue};
 use crate::telemetry::EventKind;
 
+/// Passes the current call through a queue, unless that leaves no time for an answer before its
+/// deadline.
+pub(crate) async fn wait_in<M: Limiter>(
+    queue: &WaitQueue<M>,
+    cost: &M::Cost,
+    mut limits: QueueLimits,
+    kind: WaitKind,
+) -> Result<(), Refusal> {
+    let (deadline, waited) = with(|call| (call.deadline, call.context.waited.get(kind)));
+    if let Some((deadline, answers)) = deadline.zip(queue.answer_time()) {
+        let spare = answers.spare(deadline - Instant::now());
+        limits.max_wait = limits.max_wait.min(waited.saturating_add(spare));
+    }
+    wait_within(queue, cost, limits, kind).await
+}
+
 /// Passes the current call through a queue, for as long as its deadline and its earlier waits of
 /// this kind allow.
-pub(crate) async fn wait_in<M: Limiter>(
+pub(crate) async fn wait_within<M: Limiter>(
     queue: &WaitQueue<M>,
     cost: &M::Cost,
     limits: QueueLimits,
@@ -31,6 +49,21 @@ pub(crate) async fn wait_in<M: Limiter>(
     let _if_held = CountIfHeld { kind, since: now };
     record_wait(kind, now, place.wait().await?);
     Ok(())
+}
+
+/// Tells a queue how long an attempt that passed it took, if its call has a deadline.
+pub(crate) fn time_answer<M: Limiter, R>(
+    queue: &WaitQueue<M>,
+    call: &Call,
+    result: &CallResult<R>,
+) {
+    let ran_out = |error: &Error| error.phase() == Some(Phase::Deadline);
+    if call.deadline.is_some() && call.verdict.is_success() {
+        queue.record_answer(call.now.elapsed());
+    } else if result.as_ref().is_err_and(ran_out) {
+        // It needed longer than it had. Leaving it out would count only the quick answers.
+        queue.record_answer(call.now.elapsed().saturating_mul(2));
+    }
 }
 
 /// Records that the current call has waited in a queue and may now go on.

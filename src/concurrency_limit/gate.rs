@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::search::Sample;
 use super::slots::{Size, Slots};
-use crate::call::{self, Call, CallResult, WaitKind, cause_of, wait_in};
+use crate::call::{self, Call, CallResult, WaitKind, cause_of, time_answer, wait_in};
 use crate::classify::Health;
 use crate::error::{BoxError, ErrorKind, Fault};
 use crate::grpc;
@@ -103,6 +103,9 @@ impl Gate for Bulkhead {
             && let Some(sample) = sample(call, result)
         {
             queue.update(|slots| slots.record(round, sample));
+        }
+        if let Some(queue) = permit.queue.as_ref().filter(|_| call.queued) {
+            time_answer(queue, call, result);
         }
         if let Ok(response) = result
             && let Some(queue) = permit.queue.take_if(|_| !response.body().is_end_stream())

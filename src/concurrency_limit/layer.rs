@@ -56,6 +56,7 @@ impl ConcurrencyLimitLayer {
 
     fn sized(size: Size) -> Self {
         let limits = QueueLimits {
+            refuses_early: true,
             max_queue: 4096,
             max_wait: Duration::from_secs(30),
         };

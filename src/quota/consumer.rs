@@ -90,14 +90,9 @@ impl Consumer {
         scope.partition_of(call).cloned()
     }
 
-    /// Whether a call that has had no turn by `now` may well be accepted all the same. An inferred
-    /// quota is doubted only for a call that has had all the wait that it can, or that a pause can last.
-    pub(super) fn may_accept(&self, call: &Call, has_had_its_wait: bool, now: Instant) -> bool {
-        let is_guessing =
-            |partition: &Arc<Partition>| has_had_its_wait && partition.is_guessing(now);
-        (self.scope.lock().as_ref()).is_none_or(|scope| {
-            scope.may_be_counted_apart(call) || scope.partition_of(call).is_none_or(is_guessing)
-        })
+    /// Whether the quota that a call waits for may be other ids' alone.
+    pub(super) fn may_be_counted_apart(&self, call: &Call) -> bool {
+        (self.scope.lock().as_ref()).is_none_or(|scope| scope.may_be_counted_apart(call))
     }
 
     /// Which of GitHub's resources a call counts against, where that is not the main one.
@@ -109,7 +104,8 @@ impl Consumer {
 
     /// Numbers an attempt that is about to be sent.
     #[inline]
-    pub(super) fn ticket(&self, partition: Option<Arc<Partition>>, retries: u32) -> Ticket {
+    pub(super) fn ticket(&self, call: &Call, retries: u32) -> Ticket {
+        let partition = self.partition(call);
         let sequence = match &partition {
             Some(partition) => partition.next_sequence(),
             None => self.sent.fetch_add(1, Relaxed),

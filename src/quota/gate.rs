@@ -16,10 +16,10 @@ use super::consumer::{Consumer, Feedback, Ticket};
 #[cfg(feature = "redis")]
 use super::fleet_pauses::Pauses;
 use super::members::ForMembers;
-use super::pacer::Reply;
+use super::pacer::{Pacer, Reply};
 use super::partition::ServerDelay;
-use super::wait::wait_for_turn;
-use crate::call::{self, Call, CallResult, FinalCheck};
+use super::wait::{Turn, wait_for_turn};
+use crate::call::{self, Call, CallResult, FinalCheck, time_answer};
 use crate::classify::{Backpressure, Health};
 use crate::clock;
 use crate::dependency::fingerprint;
@@ -53,8 +53,7 @@ pub(crate) struct QuotaGate {
 
 pub(crate) struct Permit {
     consumer: Arc<Consumer>,
-    /// When the quota let the attempt go on, which is before any other queue.
-    admitted: Instant,
+    turn: Turn,
     /// The fleet has just been asked for news of a pause.
     has_news: bool,
     /// Issued when it is sent.
@@ -63,8 +62,8 @@ pub(crate) struct Permit {
 
 pub(crate) struct Claim {
     consumer: Arc<Consumer>,
-    /// When the quota let the attempt go on, and a wait for news from the fleet that may undo that.
-    unconfirmed: Option<(Instant, BoxFuture<'static, ()>)>,
+    /// The attempt's turn, and a wait for news from the fleet that may undo it.
+    unconfirmed: Option<(Turn, BoxFuture<'static, ()>)>,
     /// The attempt has left every queue, and the final check is made again after that wait.
     is_for_final_check: bool,
 }
@@ -89,7 +88,8 @@ impl Gate for QuotaGate {
         if partition.is_some_and(|partition| !partition.queue.try_pass(&(), call.now)) {
             return Err(Claim::new(consumer));
         }
-        self.had_turn(call, consumer).map(Some)
+        self.had_turn(call, consumer, Turn::Taken(call.now))
+            .map(Some)
     }
 
     fn admit(&self, claim: &mut Claim) -> Admission<Permit> {
@@ -105,11 +105,11 @@ impl Gate for QuotaGate {
         let has_news = std::mem::take(&mut permit.has_news);
         let news = (!has_news).then(|| self.listen_to_fleet(call, &permit.consumer));
         match news.flatten() {
-            None if confirm(call, &permit.consumer, permit.admitted) => None,
+            None if confirm(call, &permit.consumer, permit.turn) => None,
             news => Some(Claim {
                 consumer: permit.consumer.clone(),
                 is_for_final_check: news.is_some(),
-                unconfirmed: news.map(|news| (permit.admitted, news)),
+                unconfirmed: news.map(|news| (permit.turn, news)),
             }),
         }
     }
@@ -122,13 +122,18 @@ impl Gate for QuotaGate {
     fn sent(&self, call: &Call, permit: &mut Permit, _: Instant) {
         let earlier_attempts = call.attempts.count.saturating_sub(1);
         let retries = earlier_attempts.max(call.context.is_retry.into());
-        let consumer = &permit.consumer;
-        permit.ticket = Some(consumer.ticket(consumer.partition(call), retries));
+        permit.ticket = Some(permit.consumer.ticket(call, retries));
     }
 
     #[inline]
     fn settle<R>(&self, call: &mut Call, permit: Permit, result: &mut CallResult<R>) {
         let consumer = &permit.consumer;
+        if call.deadline.is_some()
+            && permit.ticket.is_some()
+            && let Some(partition) = consumer.partition(call)
+        {
+            time_answer(&partition.queue, call, result);
+        }
         if let (Ok(response), Some(ticket)) = (result, permit.ticket)
             && (!call.verdict.is_success()
                 || consumer.has_partitions()
@@ -158,21 +163,23 @@ impl Claim {
     }
 }
 
-/// Whether a call that was let go at `admitted`, and has waited elsewhere since, may still go.
-fn confirm(call: &Call, consumer: &Consumer, admitted: Instant) -> bool {
-    (consumer.partition(call)).is_none_or(|partition| {
-        partition
-            .queue
-            .update(|pacer| pacer.confirm(admitted, call.now))
-    })
+/// Whether a call that has waited elsewhere since its turn may still go.
+fn confirm(call: &Call, consumer: &Consumer, turn: Turn) -> bool {
+    match (turn, consumer.partition(call)) {
+        (Turn::Taken(at), Some(partition)) => {
+            (partition.queue).update(|pacer| pacer.confirm(at, call.now))
+        }
+        (Turn::Missed, Some(partition)) => !partition.queue.read(Pacer::has_relayed_pause),
+        (_, None) => true,
+    }
 }
 
 #[inline]
-fn permit(call: &mut Call, consumer: Arc<Consumer>) -> Permit {
+fn permit(call: &mut Call, consumer: Arc<Consumer>, turn: Turn) -> Permit {
     (call.queued, call.final_check) = (false, FinalCheck::Wanted);
     Permit {
         consumer,
-        admitted: call.now,
+        turn,
         has_news: false,
         ticket: None,
     }
@@ -182,6 +189,7 @@ impl QuotaGate {
     pub(crate) const DEFAULT_LIMITS: QueueLimits = QueueLimits {
         max_queue: 65_536,
         max_wait: std::time::Duration::from_secs(300),
+        refuses_early: true,
     };
 
     pub(crate) fn new(limits: QueueLimits) -> Self {
@@ -204,11 +212,16 @@ impl QuotaGate {
 
     /// Admits a call that the quota has let go, unless the fleet may know of a pause.
     #[inline]
-    fn had_turn(&self, call: &mut Call, consumer: Arc<Consumer>) -> Result<Permit, Claim> {
+    fn had_turn(
+        &self,
+        call: &mut Call,
+        consumer: Arc<Consumer>,
+        turn: Turn,
+    ) -> Result<Permit, Claim> {
         match self.listen_to_fleet(call, &consumer) {
-            None => Ok(permit(call, consumer)),
+            None => Ok(permit(call, consumer, turn)),
             Some(news) => Err(Claim {
-                unconfirmed: Some((call.now, news)),
+                unconfirmed: Some((turn, news)),
                 ..Claim::new(consumer)
             }),
         }
@@ -217,7 +230,7 @@ impl QuotaGate {
     async fn wait(self, mut claim: Claim) -> Result<Option<Permit>, Error> {
         loop {
             let consumer = claim.consumer;
-            if let Some((admitted, news)) = claim.unconfirmed {
+            if let Some((turn, news)) = claim.unconfirmed {
                 news.await;
                 if claim.is_for_final_check {
                     call::with(|call| {
@@ -225,29 +238,31 @@ impl QuotaGate {
                     });
                     return Ok(Some(Permit {
                         consumer,
-                        admitted,
+                        turn,
                         has_news: true,
                         ticket: None,
                     }));
                 }
                 let confirmed = call::with(|call| {
                     call.now = Instant::now();
-                    confirm(call, &consumer, admitted)
+                    confirm(call, &consumer, turn)
                 });
                 if confirmed {
-                    return Ok(Some(call::with(|call| permit(call, consumer))));
+                    return Ok(Some(call::with(|call| {
+                        permit(call, consumer, turn.renewed(call.now))
+                    })));
                 }
             }
-            if let Err(refusal) = wait_for_turn(&consumer, self.limits).await {
+            let turn = wait_for_turn(&consumer, self.limits).await;
+            let turn = turn.map_err(|refusal| {
                 let fault = if refusal.queue_full {
                     QUEUE_FULL
                 } else {
                     NO_ROOM
                 };
-                let wait = refusal.wait.min(clock::FOREVER);
-                return Err(call::with(|call| call.refuse(fault, Some(wait))));
-            }
-            match call::with(|call| self.had_turn(call, consumer)) {
+                call::with(|call| call.refuse(fault, Some(refusal.wait.min(clock::FOREVER))))
+            })?;
+            match call::with(|call| self.had_turn(call, consumer, turn)) {
                 Ok(permit) => return Ok(Some(permit)),
                 Err(unconfirmed) => claim = unconfirmed,
             }

@@ -56,10 +56,6 @@ impl Partition {
         self.queue.read(|pacer| pacer.is_closed(now))
     }
 
-    pub(super) fn is_guessing(&self, now: Instant) -> bool {
-        self.queue.read(|pacer| pacer.is_guessing(pacer.clock(now)))
-    }
-
     pub(super) fn is_idle(&self, now: Instant) -> bool {
         self.queue.read(|pacer| pacer.is_idle(pacer.clock(now)))
     }

@@ -7,19 +7,38 @@ use futures_util::future::{Either, select};
 use tokio::time::{Instant, sleep_until};
 
 use super::consumer::Consumer;
-use super::pacer::LONGEST_PAUSE;
+use super::pacer::{LONGEST_PAUSE, Pacer};
 use super::partition::Partition;
-use crate::call::{self, Call, WaitKind, record_wait, wait_in};
+use crate::call::{self, Call, WaitKind, record_wait, wait_within};
 use crate::clock;
-use crate::state::{QueueLimits, Refusal};
+use crate::state::{AnswerTime, QueueLimits, Refusal};
 
-/// How often a call that is delayed outside the queue tries to join it.
-const ASK_AGAIN: Duration = Duration::from_millis(100);
+/// How an attempt got past the quota.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Turn {
+    /// It had its turn at this time, or needed none. That may not hold after a wait in another queue.
+    Taken(Instant),
+    /// It got none in time, and is sent because the server may well accept it.
+    Missed,
+}
+
+impl Turn {
+    /// The turn once it is known to hold at `now`.
+    pub(super) fn renewed(self, now: Instant) -> Self {
+        match self {
+            Self::Taken(_) => Self::Taken(now),
+            Self::Missed => self,
+        }
+    }
+}
 
 /// Waits in the call's partition, for as long as it belongs to one.
-pub(super) async fn wait_for_turn(consumer: &Consumer, limits: QueueLimits) -> Result<(), Refusal> {
+pub(super) async fn wait_for_turn(
+    consumer: &Consumer,
+    limits: QueueLimits,
+) -> Result<Turn, Refusal> {
     let Some(partition) = call::with(|call| consumer.partition(call)) else {
-        return Ok(());
+        return Ok(taken());
     };
     let since = Instant::now();
     (partition.queue).update(|pacer| pacer.consider_trial(pacer.clock(since)));
@@ -37,68 +56,72 @@ pub(super) async fn wait_for_turn(consumer: &Consumer, limits: QueueLimits) -> R
         return result;
     }
     record_wait(WaitKind::Rate, since, Instant::now());
-    Ok(())
+    Ok(taken())
 }
 
-/// Waits for a turn that leaves time for the answer before the deadline. Under overload, every turn
-/// would otherwise go to a call that is about to time out.
+fn taken() -> Turn {
+    Turn::Taken(call::with(|call| call.now))
+}
+
+/// Waits for a turn that leaves time for the answer before the deadline.
 async fn wait_in_time(
     consumer: &Consumer,
     partition: &Partition,
     limits: QueueLimits,
     since: Instant,
-) -> Result<(), Refusal> {
+) -> Result<Turn, Refusal> {
     let queue = &partition.queue;
     let (deadline, waited) =
         call::with(|call| (call.deadline, call.context.waited.get(WaitKind::Rate)));
-    let answer_time = queue.read(|pacer| pacer.answer_time());
-    // This call may be quicker than the others, so it can always wait for a quarter of its time.
-    let spare = deadline.map_or(Duration::MAX, |at| {
-        let left = at - since;
-        left.saturating_sub(answer_time).max(left / 4)
-    });
+    let spare = match (deadline, queue.answer_time()) {
+        (None, _) => Duration::MAX,
+        (Some(at), Some(answers)) => answers.spare(at - since),
+        (Some(at), None) => AnswerTime::spare_if_unknown(at - since),
+    };
     let allowed = limits.max_wait.saturating_sub(waited);
     let is_cut_short = spare < allowed;
     let last_chance = clock::after(since, spare.min(allowed));
-    let (mut asked, mut is_delayed) = (since, false);
+    let (mut asked, mut refuses_early) = (since, true);
     loop {
-        let max_wait = waited + (last_chance - asked);
-        let limits = QueueLimits { max_wait, ..limits };
-        let refusal = match wait_in(queue, &(), limits, WaitKind::Rate).await {
+        let waited = call::with(|call| call.context.waited.get(WaitKind::Rate));
+        let limits = QueueLimits {
+            max_wait: waited + (last_chance - asked),
+            refuses_early,
+            ..limits
+        };
+        let refusal = match wait_within(queue, &(), limits, WaitKind::Rate).await {
             Err(refusal) if refusal.queue_full => return Err(refusal),
             Err(refusal) => refusal,
-            Ok(()) => break,
+            Ok(()) => return Ok(taken()),
         };
-        asked = Instant::now();
-        // With no middleware the call would have had one attempt, and a guess must not cost it that.
-        let is_told_to_wait = || queue.read(|pacer| pacer.is_told_to_wait(pacer.clock(asked)));
-        let has_had_its_wait =
-            (is_cut_short && !is_told_to_wait()) || (asked - since).as_secs_f64() >= LONGEST_PAUSE;
-        let is_sent_anyway = |call: &mut Call| {
-            // A call that a final check has sent back from a queue below would go round for ever.
-            !call.queued
-                && awaits_first_attempt(call, asked)
-                && consumer.may_accept(call, has_had_its_wait, asked)
-        };
-        if call::with(is_sent_anyway) {
-            record_wait(WaitKind::Rate, since, asked);
-            return Ok(());
-        }
-        is_delayed = queue.update(|pacer| {
-            (is_cut_short || pacer.has_young_pause(pacer.clock(asked)))
-                && (is_delayed || pacer.local_refusals.should_delay(asked, refusal.wait))
+        let now = Instant::now();
+        // A shorter `max_wait` is the user's wish for a refusal.
+        let has_had_its_wait = is_cut_short || (now - since).as_secs_f64() >= LONGEST_PAUSE;
+        let overflows = || queue.update(|pacer| pacer.sends_without_turn(pacer.clock(now)));
+        let is_sent_anyway = call::with(|call| {
+            awaits_first_attempt(call, now)
+                && (consumer.may_be_counted_apart(call) || (has_had_its_wait && overflows()))
         });
-        if !is_delayed || asked >= last_chance {
+        let is_from_batch = |pacer: &mut Pacer| {
+            (is_cut_short || pacer.has_young_pause(pacer.clock(now)))
+                && pacer.local_refusals.should_delay(now, refusal.wait)
+        };
+        if !is_sent_anyway && refuses_early && !queue.update(is_from_batch) {
             return Err(refusal);
         }
-        sleep_until(last_chance.min(asked + ASK_AGAIN)).await;
-        asked = Instant::now();
+        if !is_sent_anyway && now >= last_chance {
+            // Too late for a turn, but a batch would lose its next job at once too.
+            sleep_until(deadline.filter(|_| is_cut_short).unwrap_or(now)).await;
+            return Err(refusal);
+        }
+        if now > asked {
+            record_wait(WaitKind::Rate, asked, now);
+        }
+        if is_sent_anyway {
+            return Ok(Turn::Missed);
+        }
+        (asked, refuses_early) = (now, false);
     }
-    if is_delayed {
-        let admitted = call::with(|call| call.now);
-        record_wait(WaitKind::Rate, admitted - (asked - since), admitted);
-    }
-    Ok(())
 }
 
 fn awaits_first_attempt(call: &Call, now: Instant) -> bool {

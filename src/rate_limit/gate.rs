@@ -14,7 +14,7 @@ use super::cost::Cost;
 use super::fleet::Member;
 use super::rate::Rate;
 use super::tokens::Tokens;
-use crate::call::{self, Call, FinalCheck, WaitKind, wait_in};
+use crate::call::{self, Call, CallResult, FinalCheck, WaitKind, time_answer, wait_in};
 use crate::error::{Error, Fault};
 #[cfg(feature = "redis")]
 use crate::fleet::{Fleet, Name};
@@ -220,6 +220,11 @@ impl Gate for RateGate {
 
     fn recheck(&self, _: &mut Call, permit: &mut Box<Claim>) -> Option<Box<Claim>> {
         is_held().then(|| permit.clone())
+    }
+
+    #[inline]
+    fn settle<R>(&self, call: &mut Call, permit: Box<Claim>, result: &mut CallResult<R>) {
+        time_answer(&permit.queue, call, result);
     }
 }
 

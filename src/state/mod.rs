@@ -1,5 +1,6 @@
 //! Containers for the state that calls share.
 
+mod answer_time;
 mod counters;
 mod derived;
 mod keyed;
@@ -11,6 +12,7 @@ mod sync;
 mod turns;
 mod waiters;
 
+pub(crate) use answer_time::AnswerTime;
 pub(crate) use counters::Counters;
 pub(crate) use derived::Derived;
 pub(crate) use keyed::{Evictable, Keyed};

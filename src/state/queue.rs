@@ -9,6 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
+use super::answer_time::AnswerTime;
 use super::turns::ByPriority;
 use super::waiters::{Standing, WaiterId, Waiters};
 use crate::clock;
@@ -46,6 +47,8 @@ pub(crate) trait Limiter {
 pub(crate) struct QueueLimits {
     pub(crate) max_queue: usize,
     pub(crate) max_wait: Duration,
+    /// Whether a call is refused as soon as its turn is known to come too late.
+    pub(crate) refuses_early: bool,
 }
 
 /// Why a [`WaitQueue`] turned a call away, and the wait that it would have had.
@@ -71,6 +74,8 @@ struct State<M> {
     joined: u64,
     /// Made when the first call has to wait.
     waiters: Option<Arc<Waiters>>,
+    /// Of the calls with a deadline. Boxed, since most queues never have one that waits.
+    answer_time: Option<Box<AnswerTime>>,
 }
 
 impl<M: Limiter> State<M> {
@@ -110,6 +115,7 @@ impl<M: Limiter> WaitQueue<M> {
                 by_priority: ByPriority::default(),
                 joined: 0,
                 waiters: None,
+                answer_time: None,
             }),
         }
     }
@@ -126,6 +132,17 @@ impl<M: Limiter> WaitQueue<M> {
             waiters.wake_first();
         }
         result
+    }
+
+    pub(crate) fn answer_time(&self) -> Option<AnswerTime> {
+        self.state.lock().answer_time.as_deref().copied()
+    }
+
+    pub(crate) fn record_answer(&self, took: Duration) {
+        match &mut self.state.lock().answer_time {
+            Some(time) => time.record(took),
+            unknown => *unknown = Some(Box::new(AnswerTime::new(took))),
+        }
     }
 
     /// Admits the call if it need not wait.
@@ -152,7 +169,8 @@ impl<M: Limiter> WaitQueue<M> {
         let limit = clock::within(deadline, limit);
         let ahead = state.by_priority.ahead_of(priority) as usize;
         let wait = state.limiter.forecast(now, cost, ahead);
-        let too_long = limit <= now || wait > limit - now || state.limiter.is_closed(now);
+        let is_hopeless = wait > limit - now || state.limiter.is_closed(now);
+        let too_long = limit <= now || (limits.refuses_early && is_hopeless);
         let time_to_decide = state.limiter.time_to_decide();
         let undecided = wait.is_zero() && !time_to_decide.is_zero();
         let may_queue = !too_long && state.make_room(priority, limits.max_queue);
@@ -177,7 +195,7 @@ impl<M: Limiter> WaitQueue<M> {
             },
             had_turn: false,
             cost,
-            limit,
+            limit: limits.refuses_early.then_some(limit),
             deadline,
             give_up: clock::within(deadline, give_up),
         }))
@@ -191,8 +209,8 @@ pub(crate) struct Place<'a, M: Limiter> {
     id: WaiterId,
     had_turn: bool,
     cost: &'a M::Cost,
-    /// The latest admission that the call will queue for.
-    limit: Instant,
+    /// The call leaves once its turn is known to come after this.
+    limit: Option<Instant>,
     /// When the wait ends: `limit`, extended if need be by [`Limiter::time_to_decide`].
     give_up: Instant,
     deadline: Option<Instant>,
@@ -242,7 +260,9 @@ impl<M: Limiter> Place<'_, M> {
         let Err(ask_again) = limiter.take(now, self.cost) else {
             return Ok(());
         };
-        if limiter.forecast(now, self.cost, 0) > self.limit - now || limiter.is_closed(now) {
+        if let Some(limit) = self.limit
+            && (limiter.forecast(now, self.cost, 0) > limit - now || limiter.is_closed(now))
+        {
             return Err(Denial::TooLate);
         }
         // A wait of zero would spin.

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
 use tower::Layer;
-use tower_steady::ResilienceLayer;
 use tower_steady::testing::{Reply, Upstream, seed_jitter};
+use tower_steady::{ConcurrencyLimitLayer, RateLimitLayer, ResilienceLayer};
 
 use crate::outages::down_for;
 use crate::support::{ms, secs};
-use crate::workload::{Bucket, Client, chance, item, throttled};
+use crate::workload::{Bucket, Client, chance, item, item_number, throttled};
 
 fn with_deadline(deadline: Duration, upstream: &Upstream) -> Client {
     seed_jitter(1);
@@ -73,4 +75,103 @@ async fn a_guessed_rate_does_not_cost_a_call_its_only_attempt() {
         .await
         .lost();
     assert!(lost <= bare, "{lost} lost, and {bare} with no middleware");
+}
+
+/// Answers take `mean`, give or take `spread` of it.
+fn varied(mean: Duration, spread: f64) -> impl FnMut() -> Reply + Send {
+    let mut random = SmallRng::seed_from_u64(1);
+    move || Reply::ok().delay(mean.mul_f64(1.0 + spread * random.random_range(-1.0..1.0)))
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_overload_a_limit_that_the_user_set_goes_to_calls_that_can_still_be_answered() {
+    for (mean, spread) in [(ms(300), 0.0), (ms(300), 0.8), (ms(1000), 0.5)] {
+        let preset = || ResilienceLayer::new().deadline(secs(2));
+        let slots = (50.0 * mean.as_secs_f64()) as u32;
+        for (limit, layer) in [
+            ("rate", preset().rate_limit(RateLimitLayer::per_second(50))),
+            (
+                "slots",
+                preset().concurrency_limit(ConcurrencyLimitLayer::new(slots)),
+            ),
+        ] {
+            let mut answer = varied(mean, spread);
+            let client = Client::new(layer.layer(Upstream::from_fn(move |_| answer())));
+            let done = 6000 - client.arrivals(ms(10), 6000, item).await.lost();
+            assert!(done >= 2700, "{limit}, {mean:?}, {spread}: {done} of 3,000");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hung_call_does_not_get_the_next_ones_refused_by_a_rate_with_room() {
+    let upstream = Upstream::from_fn(|request| match item_number(&request.uri) % 50 {
+        7 => Reply::ok().delay(secs(60)),
+        _ => Reply::ok().delay(ms(50)),
+    });
+    let preset = ResilienceLayer::new().deadline(secs(1));
+    let client = Client::new(
+        preset
+            .rate_limit(RateLimitLayer::per_second(50))
+            .layer(upstream),
+    );
+    let run = client.batch(10, 1000, item).await;
+    assert_eq!(run.lost_among(|n| n % 50 != 7), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_overload_a_quota_leaves_time_for_the_slower_answers_too() {
+    let (mut bucket, mut answer) = (Bucket::new(20.0, 20.0), varied(ms(700), 0.8));
+    let upstream = Upstream::from_fn(move |_| match bucket.take(1.0) {
+        Ok(()) => answer(),
+        Err(_) => Reply::status(429).delay(ms(2)),
+    });
+    let client = with_deadline(secs(2), &upstream);
+    let done = 6000 - client.arrivals(ms(33), 6000, item).await.lost();
+    assert!(done >= 3600, "{done} of 3,960");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_delay_that_was_named_for_other_calls_costs_few_that_cannot_outlast_it() {
+    for (share, delay) in [(0.1, 8), (0.6, 1), (0.8, 5), (0.8, 40)] {
+        let busy_ids = || {
+            let mut is_busy = chance(share);
+            let busy: Vec<_> = (0..3000).map(|n| n < 3 || is_busy()).collect();
+            Upstream::from_fn(move |request| match busy[item_number(&request.uri)] {
+                true => throttled(delay).delay(ms(3)),
+                false => Reply::ok().delay(ms(30)),
+            })
+        };
+        let done = async |client: Client| 3000 - client.arrivals(ms(20), 3000, item).await.lost();
+        let bare = done(Client::new(busy_ids())).await;
+        let ours = done(with_deadline(ms(900), &busy_ids())).await;
+        assert!(
+            100 * ours >= 98 * bare,
+            "{share}, {delay} s: {ours}, and {bare} with no middleware"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn few_of_the_calls_that_cannot_outlast_a_true_delay_are_sent() {
+    let upstream = Upstream::new([throttled(30).delay(ms(3))]);
+    let run = with_deadline(secs(1), &upstream)
+        .arrivals(ms(20), 1000, item)
+        .await;
+    let sent = upstream.request_count();
+    assert!(sent <= 30, "{sent} of {}", run.lost());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quota_that_has_refused_no_call_costs_none_its_only_attempt() {
+    let mut left = 20u32;
+    let upstream = Upstream::from_fn(move |_| {
+        left = left.saturating_sub(1);
+        let quota = format!("limit=20, remaining={left}, reset=10");
+        Reply::ok().header("ratelimit", quota).delay(ms(50))
+    });
+    let run = with_deadline(secs(1), &upstream)
+        .arrivals(ms(20), 1000, item)
+        .await;
+    assert_eq!(run.lost(), 0);
 }

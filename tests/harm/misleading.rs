@@ -197,3 +197,38 @@ async fn a_quota_that_one_route_does_not_enforce_is_not_tested_on_each_of_the_ot
         assert!(run.elapsed < secs(45), "{stack:?}: {:?}", run.elapsed);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_upstream_that_is_down_every_few_seconds_is_not_paced_for_long() {
+    for stack in STACKS {
+        for (down, period) in [(600, 2300), (900, 3000), (2000, 4000)] {
+            let started = Instant::now();
+            let upstream = Upstream::from_fn(move |request| {
+                match (request.at - started).as_millis() % period < down {
+                    true => Reply::status(503).delay(ms(4)),
+                    false => Reply::ok().delay(ms(70)),
+                }
+            });
+            let run = stack.over(&upstream).batch(4, 2400, item).await;
+            // The jobs take 42 s of the time that it is up.
+            let least = secs(42).mul_f64(period as f64 / (period - down) as f64);
+            let took = run.elapsed;
+            assert!(took < 2 * least, "{stack:?}, {down} ms: {took:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_few_bad_jobs_that_answer_503_slowly_do_not_set_a_rate_for_the_rest() {
+    for stack in STACKS {
+        let upstream = Upstream::from_fn(|request| {
+            let number = item_number(&request.uri);
+            let is_bad = (200..225).contains(&number);
+            let took = ms(1400 + (number as u64 * 7919) % 600);
+            Reply::status(if is_bad { 503 } else { 200 }).delay(took)
+        });
+        let run = stack.over(&upstream).batch(70, 5000, item).await;
+        assert_eq!(run.lost(), 25, "{stack:?}");
+        assert!(run.elapsed < secs(140), "{stack:?}: {:?}", run.elapsed);
+    }
+}

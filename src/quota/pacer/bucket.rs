@@ -92,6 +92,10 @@ impl Bucket {
             && (answer.delay).is_some_and(|delay| delay <= 2.0 * refill_time + ROUNDING)
     }
 
+    pub(super) fn is_enforced(&self) -> bool {
+        self.untested.is_none()
+    }
+
     pub(super) fn trust(&mut self) {
         (self.untested, self.trial) = (None, None);
     }

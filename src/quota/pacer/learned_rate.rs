@@ -30,6 +30,8 @@ const EDGE_CALLS: f64 = 0.3;
 const REFUSALS_PER_DOUBLING: f64 = 0.4;
 /// The weight of the earlier rounds in the average, since one short round can mislead.
 const CARRY_OVER: f64 = 0.25;
+/// A quota's rounds vary, but not down to this share of the best.
+const COLLAPSED: f64 = 1.0 / 4.0;
 /// Timers tick once a millisecond, and late, so calls closer than this may go together.
 const CATCH_UP: f64 = 0.004;
 
@@ -58,6 +60,9 @@ pub(super) struct LearnedRate {
     recovery_end: Option<u64>,
     /// Refusals in this round, less a little for each call that was accepted.
     refusals: f64,
+    /// The rate that the latest round began at, and the highest that any did on ample evidence.
+    sustained: f64,
+    peak: f64,
     /// Until when it last held a call back.
     pub(super) last_needed: f64,
 }
@@ -97,6 +102,10 @@ impl LearnedRate {
         !self.is_measured && self.recovery_end > Some(answer.sequence)
     }
 
+    pub(super) fn is_measured(&self) -> bool {
+        self.is_measured
+    }
+
     pub(super) fn is_in_recovery(&self) -> bool {
         self.recovery_end.is_some()
     }
@@ -109,6 +118,12 @@ impl LearnedRate {
     /// Whether the recent rounds together have had fewer calls accepted than a short one.
     pub(super) fn is_starved(&self) -> bool {
         self.earlier.calls < SHORT_ROUND
+    }
+
+    /// Whether calls are refused at a small share of a rate that the server has kept up. A quota
+    /// does not do that, but an upstream that is down every few seconds does.
+    pub(super) fn has_collapsed(&self) -> bool {
+        self.sustained < self.peak * COLLAPSED
     }
 
     /// Whether it has held no call back for longer than its rounds take.
@@ -171,6 +186,10 @@ impl LearnedRate {
 
     fn end_round(&mut self, answer: &Answer) -> Round {
         let Throughput { calls, seconds } = std::mem::take(&mut self.round);
+        self.sustained = self.earlier.calls / self.earlier.seconds;
+        if self.is_measured && !self.is_starved() && self.earlier.seconds > ROUND_SECONDS {
+            self.peak = self.peak.max(self.sustained);
+        }
         let seconds = seconds.min(calls / (BETA * self.per_second));
         self.earlier.calls = self.earlier.calls * CARRY_OVER + calls;
         self.earlier.seconds = self.earlier.seconds * CARRY_OVER + seconds;

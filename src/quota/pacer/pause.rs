@@ -4,6 +4,9 @@ use super::{Answer, LONGEST_PAUSE, REACTION, Reply};
 
 /// The least time that a trial gets to be refused in, before the next call goes.
 const SHORTEST_TRIAL: f64 = 0.05;
+/// Of `n` calls that cannot outlast a pause, `EXTRA_TRIALS * ln(1 + n / EXTRA_TRIALS)` test it: 22 of
+/// 1,000. So a pause that goes on too long costs about a quarter more calls than were due to fail.
+const EXTRA_TRIALS: f64 = 4.0;
 
 #[derive(Debug, Default)]
 pub(super) struct Pause {
@@ -13,10 +16,14 @@ pub(super) struct Pause {
     named_until: f64,
     /// Only 503s have named it and no trial has been refused, so it may be a passing fault.
     is_unconfirmed: bool,
+    /// It is known to be for every call, as GitHub's are, or another process of the fleet has met it.
+    pub(super) is_relayed: bool,
     /// Only the answers to later calls than this can end the pause.
     pub(super) last_refused: u64,
     /// How long the next trial has the server to itself. `None` once it has been sent.
     trial_time: Option<f64>,
+    /// How many calls could not outlast it.
+    outlasted: u32,
 }
 
 impl Pause {
@@ -55,6 +62,14 @@ impl Pause {
             Some(time) => self.next_trial = now + time,
             None => self.named_until = now,
         }
+    }
+
+    /// Notes a call that cannot outlast the pause, and returns whether to send it as a trial.
+    pub(super) fn takes_extra_trial(&mut self) -> bool {
+        let trials = |calls| (EXTRA_TRIALS * (f64::from(calls) / EXTRA_TRIALS).ln_1p()).floor();
+        let before = trials(self.outlasted);
+        self.outlasted = self.outlasted.saturating_add(1);
+        trials(self.outlasted) > before
     }
 
     pub(super) fn wait(&self, now: f64) -> f64 {

@@ -26,6 +26,8 @@ pub(super) struct Probe {
     suspended_until: f64,
     /// The latest unbroken stretch of time for which calls were paused because the server named it.
     named: Option<(f64, f64)>,
+    /// A call has been accepted well within such a stretch, so the server's delays are not for all.
+    doubts_delays: bool,
 }
 
 #[derive(Debug, Default)]
@@ -44,6 +46,10 @@ struct Burst {
 impl Probe {
     pub(super) fn has_suspended_pacing(&self, now: f64) -> bool {
         now < self.suspended_until
+    }
+
+    pub(super) fn doubts_delays(&self) -> bool {
+        self.doubts_delays
     }
 
     pub(super) fn add_evidence(&mut self, refusals: f64) {
@@ -69,6 +75,7 @@ impl Probe {
         let is_within = |&mut (from, to): &mut _| from < answer.sent && answer.sent + ROUNDING < to;
         if self.named.take_if(is_within).is_some() {
             self.add_evidence(THRESHOLD);
+            self.doubts_delays = true;
         }
     }
 
@@ -111,6 +118,7 @@ impl Probe {
             && f64::from(burst.accepted.count_ones()) > RATE_MARGIN * burst.regained + 1.0;
         if is_no_quota {
             *self = Self {
+                doubts_delays: self.doubts_delays,
                 suspensions: self.suspensions + 1,
                 suspended_until: answer.answered + LONGEST_PAUSE * 2f64.powi(self.suspensions),
                 ..Self::default()

@@ -70,6 +70,11 @@ impl Refusals {
         self.refused_after_pause > 1 && rounds >= ONE_CALL.into()
     }
 
+    /// Whether many retries in a row were refused, and no recent first attempt was.
+    pub(super) fn are_of_retries_alone(&self) -> bool {
+        self.retries.trailing_ones() >= HEAVY && self.first_attempts as u32 == 0
+    }
+
     /// Whether 503s look like a limiter's. It refuses most calls, or among a few workers most
     /// retries. But it goes on accepting some, and refuses requests that are not bad in themselves.
     pub(super) fn suggest_a_limiter(&self) -> bool {
@@ -121,9 +126,8 @@ impl Refusals {
         self.run() <= 1 && !self.are_heavy() && self.answers.count_ones() < HEAVY
     }
 
-    /// Whether there have been retries, and none was accepted.
-    pub(super) fn include_every_retry(&self) -> bool {
-        self.retries != 0 && self.accepted_retry == 0
+    pub(super) fn has_accepted_a_retry(&self) -> bool {
+        self.accepted_retry != 0
     }
 
     /// Whether so many calls in a row were refused that the server accepts none. Retries

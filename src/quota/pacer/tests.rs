@@ -1,7 +1,10 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 
+use super::admit::duration;
+use super::learn::MAX_QUOTAS;
 use super::*;
+use crate::state::Limiter;
 
 #[derive(Clone, Debug)]
 struct Step {

@@ -1,0 +1,136 @@
+//! When the pacer lets a call go.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::bucket::Bucket;
+use super::{LONGEST_PAUSE, Pacer, ROUNDING};
+use crate::state::Limiter;
+
+impl Pacer {
+    /// Whether a call that was let go at `admitted`, and has waited elsewhere since, may still go.
+    pub(in crate::quota) fn confirm(&mut self, admitted: Instant, now: Instant) -> bool {
+        let is_news = |at: Option<f64>| at.is_some_and(|at| at >= self.clock(admitted));
+        if is_news(self.last_throttled) {
+            return self.take(now, &()).is_ok();
+        }
+        if !is_news(self.last_counted) {
+            return true;
+        }
+        // Calls that were let go since the count are behind this one in the queue. They give their
+        // share back and ask again in turn, or each would use up the share of the one in front.
+        let now = self.clock(now);
+        (self.buckets.iter_mut()).for_each(Bucket::take_back_promises);
+        self.last_counted = Some(now);
+        let fits = self.has_quota(now);
+        if fits {
+            self.buckets.iter_mut().for_each(|bucket| bucket.spend(now));
+        }
+        fits
+    }
+
+    /// Whether a first attempt that has had no turn in time is to be sent all the same. With no
+    /// middleware it would have been, so it is refused only if the server would surely refuse it.
+    pub(in crate::quota) fn sends_without_turn(&mut self, now: f64) -> bool {
+        let is_spent = |bucket: &Bucket| bucket.is_enforced() && bucket.wait(now, 0.0) > 0.0;
+        if self.buckets.iter().any(is_spent) || self.has_relayed_pause() {
+            return false;
+        }
+        let is_believed = !self.probe.doubts_delays();
+        // An inferred quota has proved itself once it gives a steady rate, and has accepted a call
+        // that it had refused.
+        let has_rate = self.rate.as_ref().is_some_and(|rate| !rate.is_starved());
+        let is_proved = is_believed && has_rate && self.refusals.has_accepted_a_retry();
+        match &mut self.pause {
+            Some(pause)
+                if self.refusals.are_total()
+                    || (is_believed && pause.named_wait(now) > ROUNDING) =>
+            {
+                pause.takes_extra_trial()
+            }
+            _ => !is_proved && !self.refusals.are_total(),
+        }
+    }
+
+    fn has_quota(&self, now: f64) -> bool {
+        self.buckets
+            .iter()
+            .all(|bucket| bucket.wait(now, 0.0) <= 0.0)
+    }
+
+    fn wait(&self, now: f64, queued: f64) -> f64 {
+        let advertised = self.buckets.iter().map(|bucket| bucket.wait(now, queued));
+        advertised
+            .chain(self.pause.as_ref().map(|pause| pause.wait(now)))
+            .chain(self.rate.as_ref().map(|rate| rate.wait(now)))
+            .fold(0.0, f64::max)
+    }
+
+    /// The time that the server named, while that is too far off for calls to wait.
+    fn closed_for(&self, now: f64) -> Option<f64> {
+        let named = self.pause.as_ref().map(|pause| pause.named_wait(now));
+        let spent = self
+            .buckets
+            .iter()
+            .filter_map(|bucket| bucket.closed_for(now));
+        spent
+            .chain(named.filter(|wait| *wait > LONGEST_PAUSE))
+            .reduce(f64::max)
+    }
+}
+
+impl Limiter for Pacer {
+    type Cost = ();
+
+    fn take(&mut self, now: Instant, (): &()) -> Result<(), Duration> {
+        let now = self.clock(now);
+        self.forget_stale(now);
+        if self.waiting > 0 {
+            self.consider_trial(now);
+        }
+        let wait = self.wait(now, 0.0);
+        if !(self.has_quota(now) && self.probe.take()) {
+            if wait > 0.0 {
+                (self.rate.iter_mut()).for_each(|rate| rate.last_needed = now + wait);
+                return Err(duration(wait));
+            }
+            self.pause.iter_mut().for_each(|pause| pause.on_sent(now));
+            self.rate.iter_mut().for_each(|rate| rate.on_sent(now));
+        }
+        self.buckets
+            .iter_mut()
+            .for_each(|bucket| bucket.promise(now));
+        Ok(())
+    }
+
+    fn forecast(&self, now: Instant, (): &(), ahead: usize) -> Duration {
+        let now = self.clock(now);
+        let named = self
+            .pause
+            .as_ref()
+            .map_or(0.0, |pause| pause.named_wait(now));
+        let wait = (self.closed_for(now)).unwrap_or_else(|| self.wait(now, ahead as f64));
+        duration(wait.max(named))
+    }
+
+    fn is_closed(&self, now: Instant) -> bool {
+        self.closed_for(self.clock(now)).is_some()
+    }
+
+    fn joined(&mut self, _: Instant, (): &()) {
+        self.waiting += 1;
+    }
+
+    fn left(&mut self, (): &()) {
+        self.waiting -= 1;
+    }
+}
+
+/// Never rounds a wait down to nothing, which would make a waiter spin.
+pub(super) fn duration(seconds: f64) -> Duration {
+    if seconds <= 0.0 {
+        return Duration::ZERO;
+    }
+    Duration::try_from_secs_f64(seconds).map_or(Duration::MAX, |d| d.max(Duration::from_nanos(1)))
+}
