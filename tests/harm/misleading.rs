@@ -1,14 +1,16 @@
 //! Trouble that looks like a shared quota or an outage, and is not.
 
 use tokio::time::Instant;
-use tower_steady::testing::{Reply, Upstream};
+use tower::Layer;
+use tower_steady::testing::{Reply, Upstream, seed_jitter};
+use tower_steady::{RateLimitLayer, ResilienceLayer};
 
 use crate::outages::poisoned;
 use crate::scenario::{Kind, Scenario};
 use crate::simulation::Subject;
 use crate::support::{URL, get, ms, secs};
 use crate::verdict::{Shortfall, Verdict, play_all};
-use crate::workload::{Bucket, STACKS, chance, item, item_number, throttled};
+use crate::workload::{Bucket, Client, STACKS, chance, item, item_number, throttled};
 
 #[tokio::test(start_paused = true)]
 async fn calls_are_let_go_when_most_are_refused_at_any_rate() {
@@ -230,5 +232,28 @@ async fn a_few_bad_jobs_that_answer_503_slowly_do_not_set_a_rate_for_the_rest() 
         let run = stack.over(&upstream).batch(70, 5000, item).await;
         assert_eq!(run.lost(), 25, "{stack:?}");
         assert!(run.elapsed < secs(140), "{stack:?}: {:?}", run.elapsed);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rate_that_the_user_set_does_not_keep_calls_paced_in_vain() {
+    for share in [0.7, 0.8, 0.85] {
+        seed_jitter(1);
+        let mut refuses = chance(share);
+        let status = move |_: &_| Reply::status(if refuses() { 429 } else { 200 }).delay(ms(20));
+        let layer = ResilienceLayer::new().rate_limit(RateLimitLayer::per_second(200));
+        let client = Client::new(layer.layer(Upstream::from_fn(status)));
+        let run = client.arrivals(ms(50), 4000, item).await;
+        let slow = run
+            .calls
+            .iter()
+            .filter(|(_, took)| *took > secs(10))
+            .count();
+        assert!(slow < 2000, "{share}: {slow} took over 10 s");
+        assert!(
+            (run.lost() as f64) < share * 4000.0,
+            "{share}: {}",
+            run.lost()
+        );
     }
 }

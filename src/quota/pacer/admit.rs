@@ -12,7 +12,8 @@ impl Pacer {
     /// Whether a call that was let go at `admitted`, and has waited elsewhere since, may still go.
     pub(in crate::quota) fn confirm(&mut self, admitted: Instant, now: Instant) -> bool {
         let is_news = |at: Option<f64>| at.is_some_and(|at| at >= self.clock(admitted));
-        if is_news(self.last_throttled) {
+        // A burst expects refusals, and proves nothing if they cut it short.
+        if is_news(self.last_throttled) && !self.probe.has_let_go(self.clock(admitted)) {
             return self.take(now, &()).is_ok();
         }
         if !is_news(self.last_counted) {
@@ -90,7 +91,7 @@ impl Limiter for Pacer {
             self.consider_trial(now);
         }
         let wait = self.wait(now, 0.0);
-        if !(self.has_quota(now) && self.probe.take()) {
+        if !(self.has_quota(now) && self.probe.take(now)) {
             if wait > 0.0 {
                 (self.rate.iter_mut()).for_each(|rate| rate.last_needed = now + wait);
                 return Err(duration(wait));

@@ -38,6 +38,8 @@ struct Burst {
     rate: f64,
     regained: f64,
     unsent: u64,
+    /// When the latest of its calls was let go.
+    last_taken: f64,
     /// A bit for each of its calls, in the order sent.
     accepted: u64,
     refused: u64,
@@ -128,8 +130,16 @@ impl Probe {
     }
 
     /// Takes a place in the burst, if one is left.
-    pub(super) fn take(&mut self) -> bool {
+    pub(super) fn take(&mut self, now: f64) -> bool {
         let burst = self.burst.as_mut().filter(|burst| burst.unsent > 0);
-        burst.map(|burst| burst.unsent -= 1).is_some()
+        burst
+            .map(|burst| (burst.unsent, burst.last_taken) = (burst.unsent - 1, now))
+            .is_some()
+    }
+
+    /// Whether a call that was let go at this time is one of the burst.
+    pub(super) fn has_let_go(&self, at: f64) -> bool {
+        (self.burst.as_ref())
+            .is_some_and(|burst| (burst.after.answered..=burst.last_taken).contains(&at))
     }
 }
