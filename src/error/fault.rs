@@ -89,6 +89,8 @@ pub(crate) enum Fault {
     Cancelled,
     Interrupted,
     Unknown,
+    /// The client below turned a 4xx answer into an error.
+    Rejected,
     NotReady,
     /// The client below cannot send such a request.
     Unsupported,
@@ -134,6 +136,7 @@ impl Fault {
             | Self::Cancelled
             | Self::Interrupted
             | Self::Unknown
+            | Self::Rejected
             | Self::NotReady => ErrorKind::Transport,
             Self::Unsupported | Self::Invalid(_) | Self::UploadFailed => ErrorKind::Request,
             Self::UploadChanged => ErrorKind::Request,
@@ -203,6 +206,7 @@ impl Fault {
             Self::Cancelled => "the connection closed while the request was waiting for it",
             Self::Interrupted => "the connection broke before the response arrived",
             Self::Unknown => "the inner service failed",
+            Self::Rejected => "the inner service made an error of a 4xx response",
             Self::NotReady => "the inner service failed while getting ready",
             Self::Unsupported => {
                 "the client cannot send this request; check its URL and HTTP version"

@@ -7,6 +7,7 @@ pub(super) fn likely_fault(cause: ErrorRef<'_>) -> Option<Fault> {
     match cause.downcast_ref::<reqwest::Error>()? {
         error if error.is_timeout() => Some(Fault::timed_out(Phase::Attempt)),
         error if error.is_builder() => Some(Fault::Unsupported),
+        error if error.status()?.is_client_error() => Some(Fault::Rejected),
         _ => None,
     }
 }

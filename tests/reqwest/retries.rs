@@ -1,8 +1,8 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use reqwest_middleware::ClientBuilder;
+use reqwest_middleware::{ClientBuilder, Middleware, Next};
 use tower_steady::testing::Reply;
-use tower_steady::{RedirectsOff, ReportExt, RequestPolicy, StopReason};
+use tower_steady::{CircuitState, RedirectsOff, ReportExt, RequestPolicy, StopReason};
 
 use crate::scene::{Scene, each_request, on_each_wire, quick};
 use crate::support::ms;
@@ -147,5 +147,36 @@ async fn every_attempt_has_the_callers_url_however_it_is_written() {
         let requests = scene.server.requests();
         let targets = requests.iter().map(|it| it.uri.to_string());
         assert_eq!(Vec::from_iter(targets), [sent, sent]);
+    }
+}
+
+struct ErrorForStatus;
+
+#[async_trait::async_trait]
+impl Middleware for ErrorForStatus {
+    async fn handle(
+        &self,
+        request: reqwest::Request,
+        extensions: &mut http::Extensions,
+        next: Next<'_>,
+    ) -> reqwest_middleware::Result<reqwest::Response> {
+        Ok(next.run(request, extensions).await?.error_for_status()?)
+    }
+}
+
+#[tokio::test]
+async fn later_middleware_that_makes_errors_of_statuses_opens_the_circuit_only_for_5xx() {
+    for (status, opens) in [(404, false), (429, false), (500, true)] {
+        let scene = Scene::new(Wire::Http1, [status]).await;
+        let layer = quick();
+        let circuits = layer.circuits();
+        let client = ClientBuilder::new(scene.wire.client());
+        let client = client.with(layer).with(ErrorForStatus).build();
+
+        for _ in 0..20 {
+            let error = client.get(&scene.url).send().await.unwrap_err();
+            assert!(error.report().may_have_been_processed());
+        }
+        assert_eq!(circuits.state() != CircuitState::Closed, opens, "{status}");
     }
 }

@@ -60,7 +60,7 @@ pub(super) fn refusal<B: Default>(error: &Error, grpc: Option<&HeaderValue>) -> 
 /// The handler may have acted, so nothing here invites a repeat.
 pub(super) fn failure<B: Default>(error: &Error, grpc: Option<&HeaderValue>) -> Response<B> {
     let (status, code) = match error.fault() {
-        Fault::Unknown => (StatusCode::INTERNAL_SERVER_ERROR, grpc::INTERNAL),
+        Fault::Unknown | Fault::Rejected => (StatusCode::INTERNAL_SERVER_ERROR, grpc::INTERNAL),
         Fault::UploadFailed => (StatusCode::BAD_REQUEST, grpc::CANCELLED),
         _ if error.kind() == ErrorKind::Timeout => (gateway_status(error), grpc::DEADLINE_EXCEEDED),
         _ => (gateway_status(error), grpc::UNAVAILABLE),
