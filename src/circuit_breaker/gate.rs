@@ -63,7 +63,7 @@ impl Breaker {
     }
 
     async fn wait(self, claim: Claim) -> Result<Option<Permit>, crate::Error> {
-        let (mut attempt, is_retry, deadline) = call::with(|call| {
+        let (mut attempt, is_retry) = call::with(|call| {
             let started = match call.context.is_retry {
                 true => call.started,
                 false => Instant::now(),
@@ -71,14 +71,15 @@ impl Breaker {
             let attempt = Attempt {
                 route: Some(Source::of(call)),
                 started: can_wait(call).then_some(started),
+                deadline: call.deadline,
                 waited: call.context.waited.get(WaitKind::Circuit),
                 arrival: None,
             };
             let is_retry = call.context.is_retry || claim.is_repeated;
-            (attempt, is_retry, call.deadline)
+            (attempt, is_retry)
         });
         let (circuit, waited_before) = (claim.circuit, attempt.waited);
-        let admitted = wait(&circuit, &mut attempt, is_retry, deadline).await;
+        let admitted = wait(&circuit, &mut attempt, is_retry).await;
         let waited = attempt.waited - waited_before;
         call::with(|call| {
             let before = std::mem::replace(&mut call.now, Instant::now());

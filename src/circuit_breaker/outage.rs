@@ -146,6 +146,18 @@ impl Outage {
         }
     }
 
+    /// Whether a call has too little time to wait for a probe and then be answered, while the outage
+    /// may well be over already. Slow failures show only how things were when they were sent.
+    pub(super) fn outlasts_deadline(
+        &self,
+        deadline: Instant,
+        failures: FailureTime,
+        now: Instant,
+    ) -> bool {
+        let two_answers = failures.slowest() * 2;
+        now < self.since + two_answers && deadline - now < two_answers + self.period
+    }
+
     /// Whether most of a server's calls that start at this time are refused at once.
     pub(super) fn fails_fast(&self, failures: FailureTime, at: Instant) -> bool {
         let after = match failures.is_unbounded() {

@@ -16,11 +16,11 @@ pub(super) async fn wait(
     circuit: &Circuit,
     attempt: &mut Attempt,
     is_retry: bool,
-    deadline: Option<Instant>,
 ) -> Result<Ticket, Option<Duration>> {
     if !is_retry {
         attempt.arrival = circuit.update(|machine| machine.arrived(Instant::now()));
     }
+    let deadline = attempt.deadline;
     let (mut waiting, mut is_delayed) = (Waiting(Some(circuit)), false);
     loop {
         let mut changed = pin!(circuit.changed.notified());

@@ -23,6 +23,7 @@ pub(in crate::circuit_breaker) struct Attempt {
     pub(in crate::circuit_breaker) route: Option<Source>,
     /// When its call started. `None` for a call that must not wait.
     pub(in crate::circuit_breaker) started: Option<Instant>,
+    pub(in crate::circuit_breaker) deadline: Option<Instant>,
     /// The call's time at open circuits, over all its attempts.
     pub(in crate::circuit_breaker) waited: Duration,
     /// A first attempt's place among those that have arrived in this outage.
@@ -91,9 +92,10 @@ impl Machine {
             self.last_skip = Some(now);
             return Ok(issue());
         }
-        let exempt = attempt
-            .route
-            .is_some_and(|route| self.routes.may_pass(route));
+        let is_first = attempt.arrival.is_some() && wait.until.is_some();
+        let cannot_wait = |at| outage.outlasts_deadline(at, self.failure_time, now);
+        let exempt = (attempt.route).is_some_and(|route| self.routes.may_pass(route))
+            || (automatic && is_first && attempt.deadline.is_some_and(cannot_wait));
         match &mut self.state {
             State::Open { until: Some(until) } if !exempt => Err(deny(*until - now, *until)),
             State::HalfOpen {
