@@ -90,6 +90,10 @@ pub(crate) enum Fault {
     Interrupted,
     Unknown,
     /// The client below turned a 4xx answer into an error.
+    #[cfg_attr(
+        not(feature = "reqwest"),
+        expect(dead_code, reason = "only reqwest has such errors")
+    )]
     Rejected,
     NotReady,
     /// The client below cannot send such a request.
