@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use futures_util::future::join_all;
 use http::Request;
 use tokio::time::{Instant, sleep};
 use tower_steady::ErrorKind;
@@ -278,5 +279,65 @@ async fn an_hours_delay_for_the_first_job_does_not_drain_the_batch() {
         let upstream = Upstream::new([throttled(3600), Reply::ok().delay(ms(20))]);
         let lost = stack.over(&upstream).batch(4, 1000, item).await.lost();
         assert!(lost <= 10, "{stack:?}: {lost}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_delay_that_proves_far_too_long_does_not_leave_a_low_rate() {
+    for stack in STACKS {
+        let mut bucket = Bucket::new(10.0, 45.0);
+        let client = stack.over(&Upstream::from_fn(move |_| match bucket.take(1.0) {
+            Ok(()) => Reply::ok().delay(ms(80)),
+            Err(_) => throttled(60).delay(ms(10)),
+        }));
+        // One burst overruns the bucket, which the steady calls fit.
+        let (_, run) = tokio::join!(
+            async {
+                sleep(secs(10)).await;
+                client.batch(30, 30, item).await
+            },
+            client.arrivals(ms(25), 3600, item)
+        );
+        let slow = run
+            .calls
+            .iter()
+            .filter(|(_, took)| *took > secs(10))
+            .count();
+        assert!(
+            run.lost() == 0 && slow <= 200,
+            "{stack:?}: {} lost, {slow} slow",
+            run.lost()
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bucket_that_advertises_when_it_will_be_full_is_one_quota() {
+    for stack in STACKS {
+        let mut bucket = Bucket::new(100.0, 25.0);
+        let upstream = Upstream::from_fn(move |request| {
+            let took = ms(40 + (item_number(&request.uri) as u64 * 7919) % 250);
+            let reply = match bucket.take(1.0) {
+                Ok(()) => Reply::ok().delay(took),
+                Err(_) => throttled(1).delay(ms(10)),
+            };
+            let (left, reset) = (bucket.level.floor(), bucket.seconds_until_full().ceil());
+            reply.header(
+                "ratelimit",
+                format!("limit=100, remaining={left}, reset={reset}"),
+            )
+        });
+        // Uneven arrivals let the count rise and fall, and the answers come out of order.
+        let (client, mut arrives) = (stack.over(&upstream), chance(0.04));
+        let times = (0..90_000).filter(|_| arrives()).enumerate();
+        let calls = times.map(async |(job, at)| {
+            sleep(ms(at)).await;
+            client.send(item(job)).await
+        });
+        let endings = join_all(calls).await;
+        assert!(endings.iter().all(|it| *it == Ok(200)), "{stack:?}");
+        // The one test of whether the quota is enforced may find a refilled token, and free the queue.
+        let refused = upstream.request_count() - endings.len();
+        assert!(refused <= 500, "{stack:?}: {refused} refused");
     }
 }

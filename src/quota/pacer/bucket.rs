@@ -130,12 +130,14 @@ impl Bucket {
             return Some(Contradiction::NotEnforced);
         }
         let elapsed = answer.sent - self.newest.sent;
-        let most =
-            self.remaining + self.newest.sent_since as f64 + self.limit * elapsed / self.window;
-        let has_risen = !quota.weighted && elapsed >= 0.0 && quota.remaining as f64 > most;
+        // The count may be that of a call sent a moment before the newest, and have refilled since.
+        let regained = self.limit * (elapsed + OVERTAKING) / self.window;
+        let most = self.remaining + self.newest.sent_since as f64 + regained;
+        let has_risen =
+            (is_trial || !quota.weighted) && elapsed >= 0.0 && quota.remaining as f64 > most;
         // A reset counts from some time between a request and its answer.
         let same_window = answer.answered + self.newest.latency() + ROUNDING < self.reset_at;
-        let has_more = (is_trial || has_risen) && same_window && self.awaits_reset;
+        let has_more = has_risen && same_window && self.awaits_reset;
         // Where each id has a quota of its own, many calls are each the first in the same window.
         let is_counted_apart = usage.filter(Usage::is_first).is_some_and(|usage| {
             let earlier = self.first_user.replace(usage);

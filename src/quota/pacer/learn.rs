@@ -84,6 +84,9 @@ impl Pacer {
         self.has_resumed |= (self.refused_since).is_some_and(|first| answer.sequence > first);
         self.refusals.record(answer);
         self.probe.on_accepted(answer);
+        self.rate
+            .iter_mut()
+            .for_each(|rate| rate.on_accepted(answer));
         self.end_pause_before(answer);
     }
 
@@ -130,7 +133,9 @@ impl Pacer {
     /// Tells the learned rate of a refusal, and the probe of whether a quota would have made it.
     fn slow_down(&mut self, answer: &Answer, paused_at: f64) {
         let Some(rate) = &mut self.rate else { return };
-        let delay = answer.delay.filter(|_| self.refusals.run() > 1);
+        let delay = answer
+            .delay
+            .filter(|_| self.refusals.run() > 1 && !self.probe.doubts_delays());
         match rate.on_refused(&Answer { delay, ..*answer }) {
             // A 503 may not be throttling at all, so two short rounds will do in place of four.
             Some(Round::Short) if answer.reply == Reply::Unavailable => {

@@ -184,6 +184,16 @@ impl LearnedRate {
         ended
     }
 
+    /// Takes back the rest of a named delay, if a call is accepted well before its end.
+    pub(super) fn on_accepted(&mut self, answer: &Answer) {
+        let early = self.spent_until - answer.sent;
+        if early > ROUNDING && answer.sequence > self.last_refused {
+            self.earlier.seconds = (self.earlier.seconds - early).max(1.0);
+            self.spent_until = answer.sent;
+            self.measure(answer);
+        }
+    }
+
     fn end_round(&mut self, answer: &Answer) -> Round {
         let Throughput { calls, seconds } = std::mem::take(&mut self.round);
         self.sustained = self.earlier.calls / self.earlier.seconds;
