@@ -1,6 +1,8 @@
 //! A call's wait in a limiter's queue.
 
-use tokio::time::Instant;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
 
 use super::context::WaitKind;
 use super::current::{try_with, with};
@@ -10,8 +12,8 @@ use crate::service::is_held;
 use crate::state::{Limiter, QueueLimits, Refusal, WaitQueue};
 use crate::telemetry::EventKind;
 
-/// Passes the current call through a queue, unless that leaves no time for an answer before its
-/// deadline.
+/// Passes the current call through a queue. Under overload, it waits only while there is time for an
+/// answer before its deadline.
 pub(crate) async fn wait_in<M: Limiter>(
     queue: &WaitQueue<M>,
     cost: &M::Cost,
@@ -19,11 +21,35 @@ pub(crate) async fn wait_in<M: Limiter>(
     kind: WaitKind,
 ) -> Result<(), Refusal> {
     let (deadline, waited) = with(|call| (call.deadline, call.context.waited.get(kind)));
-    if let Some((deadline, answers)) = deadline.zip(queue.answer_time()) {
-        let spare = answers.spare(deadline - Instant::now());
-        limits.max_wait = limits.max_wait.min(waited.saturating_add(spare));
+    let Some(deadline) = deadline else {
+        return wait_within(queue, cost, limits, kind).await;
+    };
+    let now = Instant::now();
+    let (left, busy_for) = (deadline - now, queue.busy_for(now));
+    let spare = queue.deadlines(|known| {
+        // As in CoDel, only a standing queue is overload. In one that drains, a call that may be
+        // too late takes nobody's turn.
+        let is_overloaded = busy_for > left / 2 || known.refusals.has_had_one_within(left, now);
+        match is_overloaded && known.answer_time.is_known() {
+            true => known.answer_time.spare(left),
+            false => left,
+        }
+    });
+    let is_cut_short = waited.saturating_add(spare) < limits.max_wait;
+    limits.max_wait = limits.max_wait.min(waited.saturating_add(spare));
+    let result = wait_within(queue, cost, limits, kind).await;
+    if let Err(Refusal {
+        queue_full: false,
+        wait,
+    }) = result
+        && is_cut_short
+        && wait != Duration::MAX
+        && queue.deadlines(|known| known.refusals.should_delay(Instant::now(), wait))
+    {
+        // A batch would lose its next job at once too.
+        sleep_until(deadline).await;
     }
-    wait_within(queue, cost, limits, kind).await
+    result
 }
 
 /// Passes the current call through a queue, for as long as its deadline and its earlier waits of
@@ -51,18 +77,19 @@ pub(crate) async fn wait_within<M: Limiter>(
     Ok(())
 }
 
-/// Tells a queue how long an attempt that passed it took, if its call has a deadline.
+/// Tells a queue how long an attempt that passed it took.
 pub(crate) fn time_answer<M: Limiter, R>(
     queue: &WaitQueue<M>,
     call: &Call,
     result: &CallResult<R>,
 ) {
+    let record = |took| queue.deadlines(|known| known.answer_time.record(took));
     let ran_out = |error: &Error| error.phase() == Some(Phase::Deadline);
-    if call.deadline.is_some() && call.verdict.is_success() {
-        queue.record_answer(call.now.elapsed());
+    if call.verdict.is_success() {
+        record(call.now.elapsed());
     } else if result.as_ref().is_err_and(ran_out) {
         // It needed longer than it had. Leaving it out would count only the quick answers.
-        queue.record_answer(call.now.elapsed().saturating_mul(2));
+        record(call.now.elapsed().saturating_mul(2));
     }
 }
 

@@ -38,7 +38,7 @@ impl Summarize for Option<Box<Scope>> {
 
 /// An attempt's place in the order in which its partition's or its consumer's attempts were sent.
 pub(super) struct Ticket {
-    partition: Option<Arc<Partition>>,
+    pub(super) partition: Option<Arc<Partition>>,
     sequence: u64,
     pub(super) retries: u32,
 }

@@ -128,9 +128,8 @@ impl Gate for QuotaGate {
     #[inline]
     fn settle<R>(&self, call: &mut Call, permit: Permit, result: &mut CallResult<R>) {
         let consumer = &permit.consumer;
-        if call.deadline.is_some()
-            && permit.ticket.is_some()
-            && let Some(partition) = consumer.partition(call)
+        if let Some(ticket) = &permit.ticket
+            && let Some(partition) = (ticket.partition.clone()).or_else(|| consumer.partition(call))
         {
             time_answer(&partition.queue, call, result);
         }

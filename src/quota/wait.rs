@@ -7,11 +7,11 @@ use futures_util::future::{Either, select};
 use tokio::time::{Instant, sleep_until};
 
 use super::consumer::Consumer;
-use super::pacer::{LONGEST_PAUSE, Pacer};
+use super::pacer::{LONGEST_PAUSE, Outlook};
 use super::partition::Partition;
 use crate::call::{self, Call, WaitKind, record_wait, wait_within};
 use crate::clock;
-use crate::state::{AnswerTime, QueueLimits, Refusal};
+use crate::state::{QueueLimits, Refusal};
 
 /// How an attempt got past the quota.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,21 +71,16 @@ async fn wait_in_time(
     since: Instant,
 ) -> Result<Turn, Refusal> {
     let queue = &partition.queue;
-    let (deadline, waited) =
-        call::with(|call| (call.deadline, call.context.waited.get(WaitKind::Rate)));
-    let spare = match (deadline, queue.answer_time()) {
-        (None, _) => Duration::MAX,
-        (Some(at), Some(answers)) => answers.spare(at - since),
-        (Some(at), None) => AnswerTime::spare_if_unknown(at - since),
-    };
-    let allowed = limits.max_wait.saturating_sub(waited);
-    let is_cut_short = spare < allowed;
-    let last_chance = clock::after(since, spare.min(allowed));
+    let waited = || call::with(|call| call.context.waited.get(WaitKind::Rate));
+    let allowed = limits.max_wait.saturating_sub(waited());
+    let spare = |at| queue.deadlines(|known| known.answer_time.spare(at - since));
+    // The deadline, if it is that and not `max_wait` which ends the wait.
+    let deadline = call::with(|call| call.deadline).filter(|at| spare(*at) < allowed);
+    let last_chance = clock::after(since, deadline.map_or(allowed, spare));
     let (mut asked, mut refuses_early) = (since, true);
     loop {
-        let waited = call::with(|call| call.context.waited.get(WaitKind::Rate));
         let limits = QueueLimits {
-            max_wait: waited + (last_chance - asked),
+            max_wait: waited() + (last_chance - asked),
             refuses_early,
             ..limits
         };
@@ -95,32 +90,49 @@ async fn wait_in_time(
             Ok(()) => return Ok(taken()),
         };
         let now = Instant::now();
-        // A shorter `max_wait` is the user's wish for a refusal.
-        let has_had_its_wait = is_cut_short || (now - since).as_secs_f64() >= LONGEST_PAUSE;
-        let overflows = || queue.update(|pacer| pacer.sends_without_turn(pacer.clock(now)));
-        let is_sent_anyway = call::with(|call| {
-            awaits_first_attempt(call, now)
-                && (consumer.may_be_counted_apart(call) || (has_had_its_wait && overflows()))
-        });
-        let is_from_batch = |pacer: &mut Pacer| {
-            (is_cut_short || pacer.has_young_pause(pacer.clock(now)))
-                && pacer.local_refusals.should_delay(now, refusal.wait)
-        };
-        if !is_sent_anyway && refuses_early && !queue.update(is_from_batch) {
-            return Err(refusal);
-        }
-        if !is_sent_anyway && now >= last_chance {
-            // Too late for a turn, but a batch would lose its next job at once too.
-            sleep_until(deadline.filter(|_| is_cut_short).unwrap_or(now)).await;
-            return Err(refusal);
+        let outlook = outlook(consumer, partition, deadline.is_some(), now - since, now);
+        let is_last = now >= last_chance;
+        if outlook == Outlook::Refused {
+            let is_young = || queue.read(|pacer| pacer.has_young_pause(pacer.clock(now)));
+            let is_from_batch =
+                || queue.deadlines(|known| known.refusals.should_delay(now, refusal.wait));
+            if refuses_early && !((deadline.is_some() || is_young()) && is_from_batch()) {
+                return Err(refusal);
+            }
+            if is_last {
+                // It is too late for a turn, but a batch would lose its next job at once too.
+                sleep_until(deadline.unwrap_or(now)).await;
+                return Err(refusal);
+            }
         }
         if now > asked {
             record_wait(WaitKind::Rate, asked, now);
         }
-        if is_sent_anyway {
+        // On a guess, each call stays until its own last chance, or a pause would send all at once.
+        if outlook == Outlook::Trial || (outlook == Outlook::Unknown && is_last) {
             return Ok(Turn::Missed);
         }
         (asked, refuses_early) = (now, false);
+    }
+}
+
+/// Judges the current call, which has `waited` and cannot expect a turn in time.
+fn outlook(
+    consumer: &Consumer,
+    partition: &Partition,
+    has_deadline: bool,
+    waited: Duration,
+    now: Instant,
+) -> Outlook {
+    if !call::with(|call| awaits_first_attempt(call, now)) {
+        Outlook::Refused
+    } else if call::with(|call| consumer.may_be_counted_apart(call)) {
+        Outlook::Trial
+    } else if has_deadline || waited.as_secs_f64() >= LONGEST_PAUSE {
+        (partition.queue).update(|pacer| pacer.outlook(pacer.clock(now), has_deadline))
+    } else {
+        // The user has asked for a refusal, with a short `max_wait`, or the quota is closed for long.
+        Outlook::Refused
     }
 }
 

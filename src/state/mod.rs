@@ -12,7 +12,6 @@ mod sync;
 mod turns;
 mod waiters;
 
-pub(crate) use answer_time::AnswerTime;
 pub(crate) use counters::Counters;
 pub(crate) use derived::Derived;
 pub(crate) use keyed::{Evictable, Keyed};

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
 use super::answer_time::AnswerTime;
+use super::refusal_burst::RefusalBurst;
 use super::turns::ByPriority;
 use super::waiters::{Standing, WaiterId, Waiters};
 use crate::clock;
@@ -74,8 +75,17 @@ struct State<M> {
     joined: u64,
     /// Made when the first call has to wait.
     waiters: Option<Arc<Waiters>>,
-    /// Of the calls with a deadline. Boxed, since most queues never have one that waits.
-    answer_time: Option<Box<AnswerTime>>,
+    /// When the queue was last empty, if it is not now.
+    busy_since: Option<Instant>,
+    /// Boxed, since most queues never have a call that waits.
+    deadlines: Option<Box<Deadlines>>,
+}
+
+/// What decides how long a call with a deadline waits.
+#[derive(Debug, Default)]
+pub(crate) struct Deadlines {
+    pub(crate) answer_time: AnswerTime,
+    pub(crate) refusals: RefusalBurst,
 }
 
 impl<M: Limiter> State<M> {
@@ -102,6 +112,7 @@ impl<M: Limiter> State<M> {
 
     fn count_out(&mut self, priority: Priority) {
         self.waiting -= 1;
+        self.busy_since.take_if(|_| self.waiting == 0);
         self.by_priority[priority] -= 1.0;
     }
 }
@@ -115,7 +126,8 @@ impl<M: Limiter> WaitQueue<M> {
                 by_priority: ByPriority::default(),
                 joined: 0,
                 waiters: None,
-                answer_time: None,
+                busy_since: None,
+                deadlines: None,
             }),
         }
     }
@@ -134,15 +146,13 @@ impl<M: Limiter> WaitQueue<M> {
         result
     }
 
-    pub(crate) fn answer_time(&self) -> Option<AnswerTime> {
-        self.state.lock().answer_time.as_deref().copied()
+    pub(crate) fn deadlines<R>(&self, change: impl FnOnce(&mut Deadlines) -> R) -> R {
+        change(self.state.lock().deadlines.get_or_insert_default())
     }
 
-    pub(crate) fn record_answer(&self, took: Duration) {
-        match &mut self.state.lock().answer_time {
-            Some(time) => time.record(took),
-            unknown => *unknown = Some(Box::new(AnswerTime::new(took))),
-        }
+    /// How long it has had calls waiting without a break.
+    pub(crate) fn busy_for(&self, now: Instant) -> Duration {
+        (self.state.lock().busy_since).map_or(Duration::ZERO, |since| now - since)
     }
 
     /// Admits the call if it need not wait.
@@ -181,6 +191,7 @@ impl<M: Limiter> WaitQueue<M> {
             });
         }
         state.waiting += 1;
+        state.busy_since.get_or_insert(now);
         state.by_priority[priority] += 1.0;
         state.joined += 1;
         state.limiter.joined(now, cost);

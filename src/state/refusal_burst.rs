@@ -25,6 +25,10 @@ pub(crate) struct RefusalBurst {
 }
 
 impl RefusalBurst {
+    pub(crate) fn has_had_one_within(&self, time: Duration, now: Instant) -> bool {
+        self.last.is_some_and(|last| now - last < time)
+    }
+
     /// Notes a call that cannot last the `wait` ahead of it, and returns whether to delay its refusal.
     pub(crate) fn should_delay(&mut self, now: Instant, wait: Duration) -> bool {
         let follows = self.last.replace(now).is_some_and(|last| now - last <= GAP);

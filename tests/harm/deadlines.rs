@@ -175,3 +175,61 @@ async fn a_quota_that_has_refused_no_call_costs_none_its_only_attempt() {
         .await;
     assert_eq!(run.lost(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_does_not_drain_its_jobs_into_a_rate_that_the_user_set() {
+    for workers in [15, 21, 30] {
+        let preset = ResilienceLayer::new().deadline(secs(2));
+        let layer = preset.rate_limit(RateLimitLayer::per_second(10));
+        let client = Client::new(layer.layer(Upstream::new([Reply::ok().delay(ms(80))])));
+        // Twenty calls fit in the queue, and each other worker loses a job for each deadline.
+        let done = 600 - client.batch(workers, 600, item).await.lost();
+        assert!(
+            done >= 560 * 20 / workers.max(20) - 30,
+            "{workers} workers: {done}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_queue_that_drains_refuses_no_call_that_may_be_answered_in_time() {
+    let preset = ResilienceLayer::new().deadline(secs(2));
+    let layer = preset.rate_limit(RateLimitLayer::per_second(20));
+    let mut answer = varied(ms(1400), 0.1);
+    let client = Client::new(layer.layer(Upstream::from_fn(move |_| answer())));
+    assert_eq!(client.batch(8, 500, item).await.lost(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_tenant_over_its_quota_does_not_cost_the_others_their_calls() {
+    let tenants = || {
+        let mut bucket = Bucket::new(8.0, 8.0);
+        Upstream::from_fn(move |request| {
+            match item_number(&request.uri).is_multiple_of(2) && bucket.take(1.0).is_err() {
+                true => throttled(1).delay(ms(10)),
+                false => Reply::ok().delay(ms(80)),
+            }
+        })
+    };
+    let done = async |client: Client| 3600 - client.arrivals(ms(25), 3600, item).await.lost();
+    let bare = done(Client::new(tenants())).await;
+    let ours = done(with_deadline(secs(2), &tenants())).await;
+    assert!(
+        100 * ours >= 97 * bare,
+        "{ours}, and {bare} with no middleware"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_circuit_that_slow_failures_opened_holds_no_call_that_has_time_for_only_one_answer() {
+    let blip = || {
+        let mut started = None;
+        Upstream::from_fn(move |request| {
+            let is_down = request.at - *started.get_or_insert(request.at) < secs(2);
+            Reply::status(if is_down { 500 } else { 200 }).delay(secs(8))
+        })
+    };
+    let client = with_deadline(secs(10), &blip());
+    // The first job of each worker has no time for a retry.
+    assert_eq!(client.batch(100, 600, item).await.lost(), 100);
+}

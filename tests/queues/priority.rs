@@ -91,6 +91,14 @@ impl Queue {
         calls
     }
 
+    /// A quota that has never refused a call turns none away. So another client takes the next turn.
+    async fn meet_a_refusal(&self) {
+        sleep(secs(1)).await;
+        let other = self.upstream.clone().oneshot(request("other", Normal));
+        other.await.unwrap();
+        self.join("refused", Normal).await.await.unwrap().unwrap();
+    }
+
     fn served(&self) -> String {
         arrivals(&self.upstream)[1..].concat()
     }
@@ -167,6 +175,10 @@ async fn a_queue_that_urgent_calls_fill_keeps_one_place_for_the_others() {
 async fn a_deadline_is_judged_by_the_calls_that_are_really_ahead() {
     for kind in [Kind::Rate, Kind::Quota] {
         let queue = Queue::new(kind, 100).await;
+        if matches!(kind, Kind::Quota) {
+            queue.meet_a_refusal().await;
+        }
+        let served = queue.served();
         queue.join_all(&"n".repeat(50)).await;
         let within = async |seconds, priority| {
             let mut request = request("x", priority);
@@ -175,7 +187,7 @@ async fn a_deadline_is_judged_by_the_calls_that_are_really_ahead() {
             call.await.unwrap().map(drop).map_err(|error| error.kind())
         };
         assert_eq!(within(20, Normal).await, Err(ErrorKind::RateLimited));
-        assert_eq!(queue.served(), "");
+        assert_eq!(queue.served(), served);
         assert_eq!(within(3, High).await, Ok(()), "{kind:?}");
         assert_eq!(within(20, Low).await, Ok(()), "{kind:?}");
     }

@@ -8,6 +8,16 @@ use super::bucket::Bucket;
 use super::{LONGEST_PAUSE, Pacer, ROUNDING};
 use crate::state::Limiter;
 
+/// What would become of a first attempt that was sent without a turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::quota) enum Outlook {
+    Refused,
+    /// It would probably be refused, and is to go now to test that.
+    Trial,
+    /// Only a guess holds it back.
+    Unknown,
+}
+
 impl Pacer {
     /// Whether a call that was let go at `admitted`, and has waited elsewhere since, may still go.
     pub(in crate::quota) fn confirm(&mut self, admitted: Instant, now: Instant) -> bool {
@@ -31,26 +41,32 @@ impl Pacer {
         fits
     }
 
-    /// Whether a first attempt that has had no turn in time is to be sent all the same. With no
-    /// middleware it would have been, so it is refused only if the server would surely refuse it.
-    pub(in crate::quota) fn sends_without_turn(&mut self, now: f64) -> bool {
+    /// Notes a first attempt that gets no turn in time. With no middleware it would have been sent,
+    /// so it is refused only if the server would surely refuse it.
+    pub(in crate::quota) fn outlook(&mut self, now: f64, has_deadline: bool) -> Outlook {
         let is_spent = |bucket: &Bucket| bucket.is_enforced() && bucket.wait(now, 0.0) > 0.0;
         if self.buckets.iter().any(is_spent) || self.has_relayed_pause() {
-            return false;
+            return Outlook::Refused;
         }
         let is_believed = !self.probe.doubts_delays();
-        // An inferred quota has proved itself once it gives a steady rate, and has accepted a call
-        // that it had refused.
+        // A steady rate at which refused calls get through is a quota. It is not believed against a
+        // deadline, since a limit on concurrent calls or on one tenant gives such a rate too.
         let has_rate = self.rate.as_ref().is_some_and(|rate| !rate.is_starved());
-        let is_proved = is_believed && has_rate && self.refusals.has_accepted_a_retry();
+        let is_proved =
+            !has_deadline && is_believed && has_rate && self.refusals.has_accepted_a_retry();
         match &mut self.pause {
             Some(pause)
                 if self.refusals.are_total()
                     || (is_believed && pause.named_wait(now) > ROUNDING) =>
             {
-                pause.takes_extra_trial()
+                if pause.takes_extra_trial() {
+                    Outlook::Trial
+                } else {
+                    Outlook::Refused
+                }
             }
-            _ => !is_proved && !self.refusals.are_total(),
+            _ if is_proved || self.refusals.are_total() => Outlook::Refused,
+            _ => Outlook::Unknown,
         }
     }
 

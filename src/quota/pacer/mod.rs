@@ -26,6 +26,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+pub(super) use self::admit::Outlook;
 use self::bucket::Bucket;
 pub(super) use self::bucket::Contradiction;
 use self::learned_rate::LearnedRate;
@@ -34,7 +35,6 @@ use self::probe::Probe;
 use self::refusals::Refusals;
 pub(super) use self::usage::{SAME_RESET, Usage};
 use super::advertised::Quota;
-use crate::state::RefusalBurst;
 
 /// The longest that a server's word makes calls wait, in seconds. Past it they are refused. It is
 /// also how long what a server did is remembered, since it outlasts a per-minute window.
@@ -133,7 +133,6 @@ pub(super) struct Pacer {
     worked_before: bool,
     /// How many calls are in the queue.
     waiting: usize,
-    pub(super) local_refusals: RefusalBurst,
 }
 
 impl Pacer {
