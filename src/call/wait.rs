@@ -20,9 +20,31 @@ pub(crate) async fn wait_in<M: Limiter>(
     mut limits: QueueLimits,
     kind: WaitKind,
 ) -> Result<(), Refusal> {
+    let is_cut_short = keep_time_for_answer(queue, &mut limits, kind);
+    let refusal = match wait_within(queue, cost, limits, kind).await {
+        Err(refusal) if is_cut_short && !refusal.queue_full && refusal.wait != Duration::MAX => {
+            refusal
+        }
+        result => return result,
+    };
+    // A batch would lose its next job at once too.
+    if queue.deadlines(|known| known.refusals.should_delay(Instant::now(), refusal.wait))
+        && let Some(deadline) = with(|call| call.deadline)
+    {
+        sleep_until(deadline).await;
+    }
+    Err(refusal)
+}
+
+/// Shortens `max_wait` to what the current call's deadline allows, and returns whether it did.
+fn keep_time_for_answer<M: Limiter>(
+    queue: &WaitQueue<M>,
+    limits: &mut QueueLimits,
+    kind: WaitKind,
+) -> bool {
     let (deadline, waited) = with(|call| (call.deadline, call.context.waited.get(kind)));
     let Some(deadline) = deadline else {
-        return wait_within(queue, cost, limits, kind).await;
+        return false;
     };
     let now = Instant::now();
     let (left, busy_for) = (deadline - now, queue.busy_for(now));
@@ -35,21 +57,9 @@ pub(crate) async fn wait_in<M: Limiter>(
             false => left,
         }
     });
-    let is_cut_short = waited.saturating_add(spare) < limits.max_wait;
-    limits.max_wait = limits.max_wait.min(waited.saturating_add(spare));
-    let result = wait_within(queue, cost, limits, kind).await;
-    if let Err(Refusal {
-        queue_full: false,
-        wait,
-    }) = result
-        && is_cut_short
-        && wait != Duration::MAX
-        && queue.deadlines(|known| known.refusals.should_delay(Instant::now(), wait))
-    {
-        // A batch would lose its next job at once too.
-        sleep_until(deadline).await;
-    }
-    result
+    let allowed = limits.max_wait;
+    limits.max_wait = allowed.min(waited.saturating_add(spare));
+    limits.max_wait < allowed
 }
 
 /// Passes the current call through a queue, for as long as its deadline and its earlier waits of
