@@ -7,7 +7,7 @@ use futures_util::future::{Either, select};
 use tokio::time::{Instant, sleep_until};
 
 use super::consumer::Consumer;
-use super::pacer::{LONGEST_PAUSE, Outlook};
+use super::pacer::{LONGEST_PAUSE, Outlook, Pacer};
 use super::partition::Partition;
 use crate::call::{self, Call, WaitKind, record_wait, wait_within};
 use crate::clock;
@@ -124,7 +124,8 @@ fn outlook(
     waited: Duration,
     now: Instant,
 ) -> Outlook {
-    if !call::with(|call| awaits_first_attempt(call, now)) {
+    let is_first = call::with(|call| awaits_first_attempt(call, now));
+    if !is_first || partition.queue.read(Pacer::has_relayed_pause) {
         Outlook::Refused
     } else if call::with(|call| consumer.may_be_counted_apart(call)) {
         Outlook::Trial

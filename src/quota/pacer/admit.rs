@@ -45,7 +45,7 @@ impl Pacer {
     /// so it is refused only if the server would surely refuse it.
     pub(in crate::quota) fn outlook(&mut self, now: f64, has_deadline: bool) -> Outlook {
         let is_spent = |bucket: &Bucket| bucket.is_enforced() && bucket.wait(now, 0.0) > 0.0;
-        if self.buckets.iter().any(is_spent) || self.has_relayed_pause() {
+        if self.buckets.iter().any(is_spent) {
             return Outlook::Refused;
         }
         let is_believed = !self.probe.doubts_delays();
