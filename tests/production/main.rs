@@ -4,5 +4,6 @@ mod adaptive;
 mod concurrency;
 mod fallback;
 mod hedging;
+mod slot_handover;
 #[path = "../support/mod.rs"]
 mod support;

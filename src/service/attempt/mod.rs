@@ -142,7 +142,12 @@ where
                 AttemptProjection::Sent(..) if is_held() => return Poll::Pending,
                 AttemptProjection::Sent(future, exchange) => {
                     match ready!(exchange.poll(future, cx)) {
-                        Answer::Classified(result) => return Poll::Ready(result),
+                        Answer::Classified(result) => {
+                            // The result frees the attempt's slot, so drop the client's future
+                            // first: after a timeout it still has its connection.
+                            self.set(Self::Failed(None));
+                            return Poll::Ready(result);
+                        }
                         Answer::NeedsBody(classifying) => Self::Classifying(classifying),
                     }
                 }
