@@ -70,11 +70,11 @@ impl Evidence<'_> {
     }
 
     fn attempts_are_bounded(&self) -> bool {
-        let throttled = |step: &Step| {
-            matches!(
-                step.answer,
-                Answer::Status(429) | Answer::Grpc(8) | Answer::Redirect { throttled: true }
-            )
+        let throttled = |step: &Step| match step.answer {
+            Answer::Status(429) | Answer::Grpc(8) | Answer::Redirect { throttled: true } => true,
+            // A stack that follows the server takes a run of these for a limiter's refusals.
+            Answer::Status(503) => self.settings.follows_server,
+            _ => false,
         };
         let free = self
             .answered()

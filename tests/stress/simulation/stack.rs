@@ -25,6 +25,7 @@ pub struct Settings {
     pub buffers: bool,
     /// Calls a second, and the burst.
     pub rate: Option<(u32, u32)>,
+    pub follows_server: bool,
     pub slots: Option<u32>,
     pub adaptive_slots: bool,
     pub hedge_after: Option<Duration>,
@@ -53,6 +54,7 @@ impl Settings {
             members_share_keys: dice.percent(30),
             // Six wait 15 s in all. The default ten wait 75 s, too near the limit for a hung call.
             max_throttled_retries: dice.roll(0..=6),
+            follows_server: dice.percent(70),
         };
         // A call that moves on pays the rate once.
         settings.members.take_if(|_| settings.rate.is_some());
@@ -138,7 +140,7 @@ impl Settings {
             None => RateLimitLayer::adaptive(),
         };
         layer
-            .follow_server(dice.percent(70))
+            .follow_server(self.follows_server)
             .max_wait(ms(dice.pick(&[0, 50, 500, 500])))
             .max_queue(dice.pick(&[3, 1000]))
     }
