@@ -1,8 +1,8 @@
 //! A client with its type erased, so that the types which hold several stay simple.
 
-use std::future::poll_fn;
+use std::future::{poll_fn, ready};
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
@@ -43,14 +43,28 @@ where
     fn erase(self) -> AnyService<B> {
         AnyService(Arc::new(move |request| {
             let mut service = self.clone();
-            Box::pin(async move {
-                let not_ready = |why: S::Error| Error::wrapping(Fault::NotReady, why.into());
-                poll_fn(|cx| service.poll_ready(cx).map_err(not_ready)).await?;
-                let response = service.call(request).await.map_err(Into::into)?;
-                Ok(response.map(Body::new))
-            })
+            let not_ready = |why: S::Error| Error::wrapping(Fault::NotReady, why.into());
+            // A ready service is called now. Otherwise what it drops on taking the request could
+            // not be told from what a redirect drops in the first poll.
+            match service.poll_ready(&mut Context::from_waker(Waker::noop())) {
+                Poll::Ready(Ok(())) => Box::pin(answer(service.call(request))),
+                Poll::Ready(Err(why)) => Box::pin(ready(Err(not_ready(why).into()))),
+                Poll::Pending => Box::pin(async move {
+                    poll_fn(|cx| service.poll_ready(cx).map_err(not_ready)).await?;
+                    answer(service.call(request)).await
+                }),
+            }
         }))
     }
+}
+
+async fn answer<R>(
+    sending: impl Future<Output = Result<Response<R>, impl Into<BoxError>>>,
+) -> Result<Response<Body>, BoxError>
+where
+    R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+{
+    Ok(sending.await.map_err(Into::into)?.map(Body::new))
 }
 
 type Answer = BoxFuture<'static, Result<Response<Body>, BoxError>>;

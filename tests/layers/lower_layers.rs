@@ -10,7 +10,7 @@ use tower::{Layer, ServiceBuilder, ServiceExt, service_fn};
 use tower_http::set_header::SetRequestHeaderLayer;
 use tower_http::trace::TraceLayer;
 use tower_steady::testing::{Reply, Upstream};
-use tower_steady::{Failover, FallbackLayer, ReportExt, ResilienceLayer};
+use tower_steady::{Failover, FallbackLayer, Pool, ReportExt, ResilienceLayer};
 
 use crate::fixtures::*;
 use crate::support::net::{closed_port, serve_connections};
@@ -242,10 +242,13 @@ async fn a_redirect_is_seen_when_the_first_poll_already_has_its_answer() {
     });
     let once = stack().retry(quick_retry().max_retries(0));
     for layer in [stack(), once.idempotency_keys()] {
-        let report = call(&layer.layer(follower), post(URL, "pay"))
-            .await
-            .report();
-        assert_eq!(report.attempts(), 1);
-        assert!(report.may_have_been_processed());
+        let (direct, pooled) = (layer.layer(follower), layer.layer(Pool::new([follower])));
+        for report in [
+            call(&direct, post(URL, "pay")).await.report(),
+            call(&pooled, post(URL, "pay")).await.report(),
+        ] {
+            assert_eq!(report.attempts(), 1);
+            assert!(report.may_have_been_processed());
+        }
     }
 }
