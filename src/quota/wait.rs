@@ -1,7 +1,6 @@
 //! A call's wait for its turn under a server's quota.
 
 use std::pin::pin;
-use std::time::Duration;
 
 use futures_util::future::{Either, select};
 use tokio::time::{Instant, sleep_until};
@@ -90,13 +89,18 @@ async fn wait_in_time(
             Ok(()) => return Ok(taken()),
         };
         let now = Instant::now();
-        let outlook = outlook(consumer, partition, deadline.is_some(), now - since, now);
+        let is_from_batch =
+            || queue.deadlines(|known| known.refusals.should_delay(now, refusal.wait));
+        // A batch waits out a young pause. After that its calls are refused, so some must test it.
+        let pause_age = queue.read(|pacer| pacer.pause_age(pacer.clock(now)));
+        let is_young = pause_age.is_some_and(|age| age < LONGEST_PAUSE);
+        let may_be_sent = deadline.is_some()
+            || (now - since).as_secs_f64() >= LONGEST_PAUSE
+            || (pause_age.is_some() && !is_young && is_from_batch());
+        let outlook = outlook(consumer, partition, deadline.is_some(), may_be_sent, now);
         let is_last = now >= last_chance;
         if outlook == Outlook::Refused {
-            let is_young = || queue.read(|pacer| pacer.has_young_pause(pacer.clock(now)));
-            let is_from_batch =
-                || queue.deadlines(|known| known.refusals.should_delay(now, refusal.wait));
-            if refuses_early && !((deadline.is_some() || is_young()) && is_from_batch()) {
+            if refuses_early && !((deadline.is_some() || is_young) && is_from_batch()) {
                 return Err(refusal);
             }
             if is_last {
@@ -116,12 +120,12 @@ async fn wait_in_time(
     }
 }
 
-/// Judges the current call, which has `waited` and cannot expect a turn in time.
+/// Judges the current call, which cannot expect a turn in time.
 fn outlook(
     consumer: &Consumer,
     partition: &Partition,
     has_deadline: bool,
-    waited: Duration,
+    may_be_sent: bool,
     now: Instant,
 ) -> Outlook {
     let is_first = call::with(|call| awaits_first_attempt(call, now));
@@ -129,7 +133,7 @@ fn outlook(
         Outlook::Refused
     } else if call::with(|call| consumer.may_be_counted_apart(call)) {
         Outlook::Trial
-    } else if has_deadline || waited.as_secs_f64() >= LONGEST_PAUSE {
+    } else if may_be_sent {
         (partition.queue).update(|pacer| pacer.outlook(pacer.clock(now), has_deadline))
     } else {
         // The user has asked for a refusal, with a short `max_wait`, or the quota is closed for long.

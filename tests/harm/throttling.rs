@@ -341,3 +341,38 @@ async fn a_bucket_that_advertises_when_it_will_be_full_is_one_quota() {
         assert!(refused <= 500, "{stack:?}: {refused} refused");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_hours_delay_for_a_run_of_jobs_does_not_drain_the_batch() {
+    for stack in STACKS {
+        for (workers, bad) in [
+            (1, 0..20),
+            (1, 50..150),
+            (8, 0..30),
+            (8, 100..130),
+            (40, 7..207),
+        ] {
+            let (name, count) = (format!("{stack:?}, {workers}, {bad:?}"), bad.len());
+            let client = stack.over(&Upstream::from_fn(move |request| {
+                match bad.contains(&item_number(&request.uri)) {
+                    true => throttled(3600).delay(ms(2)),
+                    false => Reply::ok().delay(ms(50)),
+                }
+            }));
+            let lost = client.batch(workers, 1000, item).await.lost();
+            assert!(lost <= count + count / 3 + workers, "{name}: {lost}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_tests_a_true_delay_of_an_hour_with_few_calls() {
+    for stack in STACKS {
+        let upstream = Upstream::new([throttled(3600).delay(ms(2))]);
+        let run = stack.over(&upstream).batch(4, 5000, item).await;
+        let sent = upstream.request_count();
+        assert!(sent <= 50, "{stack:?}: {sent}");
+        // Calls wait in the first 2 minutes, and the last of those for up to 5.
+        assert!(run.elapsed < secs(420), "{stack:?}: {:?}", run.elapsed);
+    }
+}

@@ -209,9 +209,9 @@ impl Pacer {
         self.pause.as_ref().is_some_and(|pause| pause.is_relayed)
     }
 
-    /// Whether calls are paused, and for so short a time yet that a trial may well end it.
-    pub(super) fn has_young_pause(&self, now: f64) -> bool {
-        (self.pause.as_ref()).is_some_and(|pause| now - pause.since < LONGEST_PAUSE)
+    /// For how long calls have been paused, if they are.
+    pub(super) fn pause_age(&self, now: f64) -> Option<f64> {
+        self.pause.as_ref().map(|pause| now - pause.since)
     }
 
     /// When the advertised quota that is spent comes back.
