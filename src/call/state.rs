@@ -343,6 +343,15 @@ impl Call {
         }
     }
 
+    /// The end of a delay that [another attempt](Self::delay_other_attempt) was given.
+    #[inline]
+    pub(crate) fn delayed_until(&self) -> Option<Instant> {
+        match &self.not_before {
+            Some(shared) => *shared.lock(),
+            None => self.visits.as_ref()?.held_until(self.dependency.id()),
+        }
+    }
+
     /// Turns the attempt away without sending it.
     #[cold]
     pub(crate) fn refuse(&mut self, fault: Fault, retry_after: Option<Duration>) -> Error {

@@ -37,4 +37,9 @@ impl Visits {
             visit.not_before = visit.not_before.max(not_before);
         }
     }
+
+    pub(crate) fn held_until(&self, member: u64) -> Option<Instant> {
+        let members = self.members.lock();
+        members.iter().find(|it| it.member == member)?.not_before
+    }
 }

@@ -1,15 +1,15 @@
 //! A client with its type erased, so that the types which hold several stay simple.
 
-use std::future::{poll_fn, ready};
-use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
+use tower::ServiceExt;
+use tower::util::BoxCloneSyncService;
 use tower_service::Service;
 
 use crate::body::Body;
-use crate::error::{BoxError, Error, Fault};
+use crate::error::BoxError;
 
 /// What a [`Failover`](crate::Failover) or a pool's [`Member`](crate::Member) can send requests with:
 ///
@@ -41,42 +41,21 @@ where
     R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
 {
     fn erase(self) -> AnyService<B> {
-        AnyService(Arc::new(move |request| {
-            let mut service = self.clone();
-            let not_ready = |why: S::Error| Error::wrapping(Fault::NotReady, why.into());
-            // A ready service is called now. Otherwise what it drops on taking the request could
-            // not be told from what a redirect drops in the first poll.
-            match service.poll_ready(&mut Context::from_waker(Waker::noop())) {
-                Poll::Ready(Ok(())) => Box::pin(answer(service.call(request))),
-                Poll::Ready(Err(why)) => Box::pin(ready(Err(not_ready(why).into()))),
-                Poll::Pending => Box::pin(async move {
-                    poll_fn(|cx| service.poll_ready(cx).map_err(not_ready)).await?;
-                    answer(service.call(request)).await
-                }),
-            }
-        }))
+        let service = (self.map_response(|it| it.map(Body::new))).map_err(Into::into);
+        AnyService(BoxCloneSyncService::new(service))
     }
 }
 
-async fn answer<R>(
-    sending: impl Future<Output = Result<Response<R>, impl Into<BoxError>>>,
-) -> Result<Response<Body>, BoxError>
-where
-    R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
-{
-    Ok(sending.await.map_err(Into::into)?.map(Body::new))
-}
-
-type Answer = BoxFuture<'static, Result<Response<Body>, BoxError>>;
-
+/// Keeps the client's own readiness, so that the wait for it is not taken for part of an attempt.
 #[expect(missing_debug_implementations, reason = "users cannot name it")]
-pub struct AnyService<B>(Arc<dyn Fn(Request<B>) -> Answer + Send + Sync>);
+pub struct AnyService<B>(BoxCloneSyncService<Request<B>, Response<Body>, BoxError>);
 
 impl<B: 'static> AnyService<B> {
     /// Takes requests with another type of body.
     #[cfg(feature = "tonic")]
     pub(crate) fn taking<A: 'static>(self, convert: fn(A) -> B) -> AnyService<A> {
-        AnyService(Arc::new(move |request| (self.0)(request.map(convert))))
+        let service = self.0.map_request(move |it: Request<A>| it.map(convert));
+        AnyService(BoxCloneSyncService::new(service))
     }
 }
 
@@ -89,13 +68,13 @@ impl<B> Clone for AnyService<B> {
 impl<B> Service<Request<B>> for AnyService<B> {
     type Response = Response<Body>;
     type Error = BoxError;
-    type Future = Answer;
+    type Future = BoxFuture<'static, Result<Response<Body>, BoxError>>;
 
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        Poll::Ready(Ok(()))
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        self.0.poll_ready(cx)
     }
 
-    fn call(&mut self, request: Request<B>) -> Answer {
-        (self.0)(request)
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        self.0.call(request)
     }
 }

@@ -25,6 +25,7 @@ mod grpc;
 mod membership;
 mod picks;
 mod quotas;
+mod readiness;
 mod repeats;
 #[cfg(feature = "reqwest")]
 mod reqwest_clients;

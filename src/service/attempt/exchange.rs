@@ -58,8 +58,7 @@ impl Exchange {
             call.verdict = classifier(call).error(&error);
             return Err(error);
         }
-        let not_before = call.not_before.as_ref().and_then(|shared| *shared.lock());
-        if not_before.is_some_and(|time| call.now < time) {
+        if call.delayed_until().is_some_and(|time| call.now < time) {
             call.verdict = Verdict::REFUSED;
             let why = "the server asked for a pause meanwhile";
             return Err(Error::new(Fault::RateLimited(why)));

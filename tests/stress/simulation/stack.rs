@@ -76,7 +76,12 @@ impl Settings {
             upstream if follows => erase(follow.layer(upstream)),
             upstream => erase(upstream),
         };
-        let upstream = match self.members.map(|size| Pool::new((0..size).map(member))) {
+        let members_queue = dice.percent(30);
+        let pooled = |number| match members_queue {
+            true => erase(ConcurrencyLimit::new(member(number), 2)),
+            false => member(number),
+        };
+        let upstream = match self.members.map(|size| Pool::new((0..size).map(pooled))) {
             Some(pool) if self.members_share_keys => erase(pool.shares_idempotency_keys()),
             Some(pool) => erase(pool),
             None => member(0),
