@@ -52,6 +52,8 @@ pub(crate) struct Call {
     pub(crate) classifier: Option<Arc<Classifier>>,
 
     pub(crate) started: Instant,
+    /// `started`, unless this call is one attempt of a call above. Then it is when that one started.
+    pub(crate) first_started: Instant,
     /// The last reading of the clock, renewed after every wait. Once an attempt has been made, it is
     /// the time at which that attempt was sent.
     pub(crate) now: Instant,
@@ -176,6 +178,7 @@ impl Call {
             timer: CallTimer::default(),
             classifier: shared.and_then(|shared| shared.classifier.clone()),
             started: now,
+            first_started: now,
             now,
             deadline: clock::earliest(given_deadline, grpc_deadline),
             limits: Limits::NONE,
@@ -216,6 +219,9 @@ impl Call {
                 && (above.repeatable || above.context.repeatable_above)
                 && above.request.method == head.method
                 && above.dependency.uri().path() == head.uri.path();
+            if self.context.retried {
+                self.first_started = above.first_started;
+            }
             self.credential = self.context.credential.map(Into::into);
             // A token source gets its own circuit and limits, since the calls that wait for the
             // token may hold every concurrency slot, or be the circuit's probe.

@@ -65,7 +65,7 @@ impl Breaker {
     async fn wait(self, claim: Claim) -> Result<Option<Permit>, crate::Error> {
         let (mut attempt, is_retry) = call::with(|call| {
             let started = match call.context.is_retry {
-                true => call.started,
+                true => call.first_started,
                 false => Instant::now(),
             };
             let attempt = Attempt {

@@ -35,8 +35,8 @@ fn take_over(call: &mut Call, above: &mut Call) {
     call.not_before = None;
     call.classifier.clone_from(&above.classifier);
     call.observer = above.observer.clone();
-    (call.proxied, call.replay_cap, call.started) =
-        (above.proxied, above.replay_cap, above.started);
+    (call.proxied, call.replay_cap, call.first_started) =
+        (above.proxied, above.replay_cap, above.first_started);
     if above.limits != Limits::NONE {
         (call.limits, above.defers_limits) = (above.limits, true);
         call.enforces.add(Reached::LIMITS);

@@ -25,6 +25,7 @@ mod failing_at_once;
 mod misleading;
 mod nesting;
 mod outages;
+mod own_layer;
 mod proxy;
 mod queues;
 mod rules;

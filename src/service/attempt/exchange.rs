@@ -177,7 +177,7 @@ impl Exchange {
                 true => Limits::NONE,
                 false => self.limits(call),
             },
-            call_started: call.started,
+            call_started: call.first_started,
             deadline: call.deadline,
             deadline_is_policy: call.context.deadline_is_policy,
             sent: self.sent,
@@ -284,7 +284,7 @@ impl Exchange {
     fn failed(&mut self, call: &mut Call, error: Error) -> Error {
         self.timer = Timer::default();
         let upload = call.upload.take();
-        // A nested call has already checked a GOAWAY with its own detector.
+        // A nested call has already checked its error against its own detector and the deadline.
         let is_ours = !self.below.has(Reached::DEADLINE);
         let mut error = match error.fault() {
             _ if matches!(
@@ -310,7 +310,7 @@ impl Exchange {
             | Fault::TimedOut {
                 phase: Phase::Attempt,
                 ..
-            } if grpc::is_due(call.deadline) => {
+            } if is_ours && grpc::is_due(call.deadline) => {
                 error.with_fault(self.clock(call).past_deadline(Instant::now(), false))
             }
             _ => error,
