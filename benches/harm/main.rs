@@ -6,11 +6,12 @@
 //! cargo bench --bench harm -- llm 5000 200            # subject, first seed, count
 //! cargo bench --bench harm -- pool 0 200              # the preset over 2 to 10 replicas
 //! cargo bench --bench harm -- deadline 0 200          # the preset with a deadline
+//! cargo bench --bench harm -- writes 0 200            # the preset with POSTs that have no key
 //! cargo bench --bench harm -- layers 0 100 quota      # only one kind of trouble
 //! cargo bench --bench harm -- new 0 900 misleading    # the further kinds of trouble
 //! cargo bench --bench harm -- replay new 42           # one scenario, second by second
 //! cargo bench --bench harm -- still new 0 200         # failing fast, riding out, recovering
-//! cargo bench --bench harm -- replay new 42 recovery  # one scenario of a check, or of `misleading`
+//! cargo bench --bench harm -- replay new 42 recovery  # one scenario of a check, or of a trouble
 //! ```
 
 #[path = "../common/message.rs"]
@@ -31,15 +32,14 @@ use scenario::{Kind, Scenario};
 use simulation::Subject;
 use survey::Survey;
 
-const SUBJECTS: [(&str, Subject); 5] = [
+const SUBJECTS: [(&str, Subject); 6] = [
     ("new", Subject::New),
     ("llm", Subject::Llm),
     ("layers", Subject::Layers),
     ("pool", Subject::Pool),
     ("deadline", Subject::Deadline),
+    ("writes", Subject::Writes),
 ];
-
-const MISLEADING: &str = "misleading";
 
 fn main() -> Result<(), BoxError> {
     let args = std::env::args().skip(1);
@@ -49,10 +49,8 @@ fn main() -> Result<(), BoxError> {
     let seed = args.next().map_or(Ok(0), |seed| seed.parse())?;
 
     if mode.as_deref() == Some("replay") {
-        let kinds: &[Kind] = match args.next_if(|arg| arg == MISLEADING) {
-            Some(_) => &Kind::MISLEADING,
-            None => &Kind::COMMON,
-        };
+        let trouble = args.next_if(|arg| troubles().any(|(name, _)| name == arg));
+        let kinds = choose(trouble, troubles())?.map_or(&Kind::COMMON[..], |kinds| kinds[0].set());
         let scenario = match choose(args.next(), still::CHECKS.map(|check| (check.name, check)))? {
             Some(check) => check.scenario(seed, subject),
             None => Scenario::draw(seed, kinds, subject.latencies()),
@@ -66,14 +64,17 @@ fn main() -> Result<(), BoxError> {
     if mode.is_some() {
         still::print(subject, seed, count);
     } else {
-        let all = [&Kind::COMMON[..], &Kind::MISLEADING].concat();
-        let each = all.chunks(1).map(|kind| (kind[0].name(), kind));
-        let choices = each.chain([(MISLEADING, &Kind::MISLEADING[..])]);
-        let kinds = choose(args.next(), choices)?.unwrap_or(&Kind::COMMON);
+        let kinds = choose(args.next(), troubles())?.unwrap_or(&Kind::COMMON);
         let title = format!("Do no harm: {subject:?}, from seed {seed}");
         Survey::run(subject, seed, count, kinds).print(&title);
     }
     Ok(())
+}
+
+/// Each kind of trouble by its name, and the misleading kinds together.
+fn troubles() -> impl Iterator<Item = (&'static str, &'static [Kind])> {
+    let each = Kind::SETS.into_iter().flat_map(|set| set.chunks(1));
+    (each.map(|kind| (kind[0].name(), kind))).chain([("misleading", &Kind::MISLEADING[..])])
 }
 
 /// The choice that an optional argument names.

@@ -61,7 +61,7 @@ impl Survey {
             }
         }
         let mut table = Table::new(["Trouble", "Scenarios", "Short", "Worse than bare"]);
-        let kinds = Kind::COMMON.into_iter().chain(Kind::MISLEADING);
+        let kinds = Kind::SETS.concat().into_iter();
         for kind in kinds.map(Some).chain([None]) {
             let counts = self.counts(kind);
             let cells = [counts.scenarios, counts.short, counts.worse_than_bare];

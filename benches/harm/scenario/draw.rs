@@ -45,7 +45,7 @@ impl Scenario {
         // The jobs go on past the end of a trouble, so that a slow recovery shows.
         let span = if lasts.is_finite() {
             lasts + 10.0
-        } else if Kind::MISLEADING.contains(&kind) {
+        } else if !Kind::COMMON.contains(&kind) {
             // Long enough for calls that are held back in error to run out of time.
             dice.log_uniform(20.0..=600.0)
         } else {
@@ -86,6 +86,11 @@ impl Scenario {
                 down: dice.log_uniform(0.05..=1.0),
                 period: dice.log_uniform(2.0..=8.0),
             },
+            Kind::RapidFlapping => {
+                let period = dice.log_uniform(0.2..=4.0);
+                let down = period * dice.log_uniform(0.15..=0.7);
+                Trouble::Flapping { down, period }
+            }
             Kind::DeadRoute => Trouble::Routes {
                 share: dice.log_uniform(0.05..=0.6),
                 routes: 1,

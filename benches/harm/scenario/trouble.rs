@@ -22,6 +22,7 @@ pub enum Kind {
     LongPoison,
     DeadRoutes,
     BadUser,
+    RapidFlapping,
 }
 
 impl Kind {
@@ -52,13 +53,16 @@ impl Kind {
         Self::BadUser,
     ];
 
+    /// An upstream that is down for 15 to 70% of every 0.2 to 4 s, about as long as an open period.
+    pub const RAPID: [Self; 1] = [Self::RapidFlapping];
+
+    /// Each seed draws one kind of each set.
+    pub const SETS: [&[Self]; 3] = [&Self::COMMON, &Self::MISLEADING, &Self::RAPID];
+
     /// The kinds that a seed chooses among when it draws this one.
     pub fn set(self) -> &'static [Self] {
-        if Self::COMMON.contains(&self) {
-            &Self::COMMON
-        } else {
-            &Self::MISLEADING
-        }
+        let set = Self::SETS.into_iter().find(|set| set.contains(&self));
+        set.expect("every kind is in a set")
     }
 
     pub fn name(self) -> &'static str {
@@ -82,6 +86,7 @@ impl Kind {
             Self::LongPoison => "long-poison",
             Self::DeadRoutes => "dead-routes",
             Self::BadUser => "bad-user",
+            Self::RapidFlapping => "rapid-flapping",
         }
     }
 }

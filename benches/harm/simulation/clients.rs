@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use http::Method;
 use http::header::{AUTHORIZATION, RETRY_AFTER};
+use http::{Method, StatusCode};
 use http_body_util::BodyExt;
 use tokio::time::{sleep, timeout};
 use tower::{BoxError, Layer, ServiceBuilder, ServiceExt, service_fn};
@@ -32,6 +32,8 @@ pub enum Subject {
     Pool,
     /// The preset with a deadline. The naive loop is given the same one.
     Deadline,
+    /// The preset with POSTs that have no key. The naive loop too repeats these only after a 429.
+    Writes,
 }
 
 impl Subject {
@@ -39,7 +41,7 @@ impl Subject {
     pub fn latencies(self) -> RangeInclusive<f64> {
         match self {
             Self::Llm => 1.0..=60.0,
-            Self::New | Self::Layers | Self::Pool | Self::Deadline => 0.01..=12.0,
+            _ => 0.01..=12.0,
         }
     }
 }
@@ -66,7 +68,7 @@ impl Caller {
     ) -> Self {
         let world = world.clone();
         let method = match subject {
-            Subject::Llm => Method::POST,
+            Subject::Llm | Subject::Writes => Method::POST,
             _ => Method::GET,
         };
         let deadline = duration(world.scenario.deadline());
@@ -80,12 +82,14 @@ impl Caller {
                     Duration::MAX
                 };
                 let client = move |request| {
-                    let call = naive(shared.clone(), upstream.clone(), request);
+                    let call = naive(shared.clone(), subject, upstream.clone(), request);
                     async move { timeout(limit, call).await? }
                 };
                 Self::over(world, method, service_fn(client))
             }
-            (_, Subject::New) => Self::over(world, method, ResilienceLayer::new().layer(upstream)),
+            (_, Subject::New | Subject::Writes) => {
+                Self::over(world, method, ResilienceLayer::new().layer(upstream))
+            }
             (_, Subject::Llm) => Self::over(world, method, ResilienceLayer::llm().layer(upstream)),
             (_, Subject::Layers) => Self::over(world, method, layers(upstream)),
             (_, Subject::Deadline) => {
@@ -135,6 +139,7 @@ fn layers(upstream: Upstream) -> impl Client {
 /// Three retries, with full jitter from 200 ms doubling, or after the time that the server names.
 async fn naive(
     world: Arc<World>,
+    subject: Subject,
     upstream: Upstream,
     request: Request,
 ) -> Result<Response, BoxError> {
@@ -142,6 +147,10 @@ async fn naive(
     for retry in 0..3 {
         let named = match upstream.clone().oneshot(request.clone()).await {
             Ok(response) if response.status().is_success() => return Ok(response),
+            Ok(response) if response.status() == StatusCode::TOO_MANY_REQUESTS => {
+                retry_after(&response)
+            }
+            last if subject == Subject::Writes => return last,
             Ok(response) => retry_after(&response),
             Err(_) => None,
         };
