@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// A probe has passed once it has lasted this many times as long as any failure did, and this
-/// much more for a new connection.
-const OUTLASTS: (u32, Duration) = (4, Duration::from_millis(250));
+/// A probe has passed once it has lasted this many times as long as any failure did.
+const OUTLASTS: u32 = 4;
+/// A probe is given this much longer, since it may need a new connection.
+const TO_CONNECT: Duration = Duration::from_millis(250);
 
 /// Covers the failures since the dependency was last healthy.
 #[derive(Clone, Copy, Debug, Default)]
@@ -39,7 +40,9 @@ impl FailureTime {
     }
 
     /// The time after which an attempt that is still in flight is not going to fail this way.
-    pub(super) fn outlasted_after(self) -> Option<Duration> {
-        (!self.unbounded).then(|| self.slowest * OUTLASTS.0 + OUTLASTS.1)
+    /// An upstream that flaps gets less time to connect, or it could be down again by then.
+    pub(super) fn outlasted_after(self, flapping_period: Option<Duration>) -> Option<Duration> {
+        let to_connect = flapping_period.map_or(TO_CONNECT, |period| TO_CONNECT.min(period / 4));
+        (!self.unbounded).then(|| self.slowest * OUTLASTS + to_connect)
     }
 }

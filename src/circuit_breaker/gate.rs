@@ -14,7 +14,7 @@ use super::rules::Rules;
 use super::wait::wait;
 use crate::call::{self, Call, CallResult, WaitKind};
 use crate::classify::Health;
-use crate::error::{BoxError, Fault};
+use crate::error::{BoxError, Error, Fault, Phase};
 use crate::service::{Admission, Gate};
 use crate::telemetry::EventKind;
 
@@ -62,7 +62,7 @@ impl Breaker {
         }
     }
 
-    async fn wait(self, claim: Claim) -> Result<Option<Permit>, crate::Error> {
+    async fn wait(self, claim: Claim) -> Result<Option<Permit>, Error> {
         let (mut attempt, is_retry) = call::with(|call| {
             let started = match call.context.is_retry {
                 true => call.first_started,
@@ -183,7 +183,9 @@ impl Gate for Breaker {
             (result, Health::Failure) => {
                 let error = result.as_ref().err();
                 sample.broke = error.is_some_and(|error| error.fault() == Fault::Interrupted);
-                let timed_out = error.is_some_and(|error| error.phase().is_some());
+                // A retry has only what is left of the deadline, so its timeout shows no hang.
+                let shows_hang = |phase| !(phase == Phase::Deadline && call.context.is_retry);
+                let timed_out = error.and_then(Error::phase).is_some_and(shows_hang);
                 let sent = permit.sent.unwrap_or(call.now);
                 sample.failed_after = (!timed_out).then(|| sent.elapsed());
                 sample.route = Some(Source::of(call));

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use tokio::sync::broadcast;
+use tokio::time::Instant;
 
 use super::circuit::{Circuit, CircuitCounts, Circuits, StateChange};
 use crate::dependency::{Dependency, Selector};
@@ -107,7 +108,7 @@ impl CircuitBreakerHandle {
     pub fn reset(&self) {
         self.set_override(false);
         self.covered()
-            .for_each(|circuit| circuit.update(|machine| machine.close("reset")));
+            .for_each(|circuit| circuit.update(|machine| machine.close(Instant::now(), "reset")));
     }
 
     fn set_override(&self, forced: bool) {

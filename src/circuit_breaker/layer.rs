@@ -30,7 +30,8 @@ pub struct CircuitBreakerLayer {
 impl CircuitBreakerLayer {
     /// Opens when 20 attempts in a row have failed, in the order that they were sent, and holds
     /// back only the routes or credentials that failed until that is 32. It lets a probe
-    /// through after 0.5 s, growing to every 1.25 s, and closes when one succeeds.
+    /// through after 0.5 s, or sooner if the upstream flaps, growing to every 1.25 s, and closes
+    /// when one succeeds.
     pub fn new() -> Self {
         Self {
             breaker: Breaker {

@@ -24,6 +24,7 @@ mod layer;
 mod machine;
 mod member;
 mod outage;
+mod recovery;
 mod routes;
 mod rules;
 mod trip;

@@ -53,7 +53,7 @@ impl Wait {
 pub(super) struct Outage {
     first_failure: Instant,
     /// When the circuit opened.
-    since: Instant,
+    pub(super) since: Instant,
     /// The first ticket issued after that.
     pub(super) first_ticket: Ticket,
     /// A success that was sent after this one shows that the outage is over.
@@ -62,6 +62,8 @@ pub(super) struct Outage {
     newest_failed_call: Instant,
     pub(super) openings: u32,
     pub(super) period: Duration,
+    /// A shorter first period, if the last outage ended a moment before this one.
+    pub(super) flapping_period: Option<Duration>,
     pub(super) callers: Callers,
     /// How many first attempts have arrived.
     pub(super) arrivals: u64,
@@ -76,6 +78,7 @@ impl Outage {
         first_ticket: Ticket,
         failures: FailureTime,
         follows_bad_jobs: bool,
+        flapping_period: Option<Duration>,
         now: Instant,
     ) -> Self {
         Self {
@@ -86,6 +89,7 @@ impl Outage {
             newest_failed_call: now,
             openings: 0,
             period: Duration::ZERO,
+            flapping_period,
             callers: Callers::new(now),
             arrivals: 0,
             skipped: 0,
@@ -154,8 +158,8 @@ impl Outage {
         failures: FailureTime,
         now: Instant,
     ) -> bool {
-        let two_answers = failures.slowest() * 2;
-        now < self.since + two_answers && deadline - now < two_answers + self.period
+        let failure = failures.slowest();
+        now < self.since + failure * FAIL_FAST_AFTER && deadline - now < failure * 2 + self.period
     }
 
     /// Whether most of a server's calls that start at this time are refused at once.

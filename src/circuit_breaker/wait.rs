@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::circuit::Circuit;
 use super::machine::{Attempt, Ticket};
@@ -22,6 +22,7 @@ pub(super) async fn wait(
     }
     let deadline = attempt.deadline;
     let (mut waiting, mut is_delayed) = (Waiting(Some(circuit)), false);
+    let mut has_had_turn = false;
     loop {
         let mut changed = pin!(circuit.changed.notified());
         changed.as_mut().enable();
@@ -51,6 +52,14 @@ pub(super) async fn wait(
         _ = timeout_at(wake, changed).await;
         // Any further time went by while the caller was not polling.
         attempt.waited += Instant::now().min(wake) - now;
+        // Only once, or bad requests ahead of it could open the circuit before each of its turns.
+        if circuit.summary().is_closed() && !std::mem::replace(&mut has_had_turn, true) {
+            let turn = circuit.update(|machine| machine.release(attempt, Instant::now()));
+            if !turn.is_zero() {
+                sleep(turn).await;
+                attempt.waited += turn;
+            }
+        }
     }
 }
 

@@ -31,9 +31,11 @@ impl AnswerTime {
 
     /// How much of the time `left` a call can spend waiting.
     pub(crate) fn spare(self, left: Duration) -> Duration {
-        // There has been no answer, or this call must be quicker than those so far.
-        let Some(mean) = self.mean.filter(|mean| *mean < left) else {
-            return left / 4;
+        let mean = match self.mean {
+            None => return left / 4,
+            // The call must be quicker than those so far, so it needs nearly all of its time.
+            Some(mean) if mean >= left => return left / 32,
+            Some(mean) => mean,
         };
         let margin = clock::scale(self.deviation, 3.0).max(mean / 8);
         // One slow answer must not leave the next calls with no time to wait at all.

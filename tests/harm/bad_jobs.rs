@@ -8,10 +8,10 @@ use tower_steady::ResilienceLayer;
 use tower_steady::testing::{Reply, Upstream, seed_jitter};
 
 use crate::outages::poisoned;
-use crate::scenario::{Kind, Scenario};
+use crate::sample::is_no_worse_than_bare;
+use crate::scenario::Kind;
 use crate::simulation::Subject;
 use crate::support::{ms, secs};
-use crate::verdict::{Shortfall, Verdict, play_all};
 use crate::workload::{Client, STACKS, item, item_number};
 
 fn failing(jobs: Range<usize>, failure: Duration, success: Duration) -> Upstream {
@@ -71,10 +71,6 @@ async fn a_lone_caller_is_not_held_up_by_a_few_bad_jobs() {
 /// Both have bad jobs that get 503, so good calls wait for the pacer when the circuit opens.
 #[test]
 fn calls_that_wait_in_a_queue_below_are_not_refused_for_the_failures_of_others() {
-    for (subject, seed) in [(Subject::New, 25180), (Subject::Llm, 13178)] {
-        let scenario = Scenario::draw(seed, &Kind::MISLEADING, subject.latencies());
-        let verdict = Verdict::new(&scenario, &play_all(&scenario, subject));
-        let is_worse = verdict.shortfalls.contains(&Shortfall::WorseThanBare);
-        assert!(!is_worse, "{scenario} | {verdict}");
-    }
+    is_no_worse_than_bare(Subject::New, &Kind::MISLEADING, &[25180]);
+    is_no_worse_than_bare(Subject::Llm, &Kind::MISLEADING, &[13178]);
 }

@@ -9,6 +9,9 @@ use tower_steady::testing::{Reply, Upstream, seed_jitter};
 use tower_steady::{ConcurrencyLimitLayer, RateLimitLayer, ResilienceLayer};
 
 use crate::outages::down_for;
+use crate::sample::is_no_worse_than_bare;
+use crate::scenario::Kind;
+use crate::simulation::Subject;
 use crate::support::{ms, secs};
 use crate::workload::{Bucket, Client, chance, item, item_number, throttled};
 
@@ -232,4 +235,19 @@ async fn a_circuit_that_slow_failures_opened_holds_no_call_that_has_time_for_onl
     let client = with_deadline(secs(10), &blip());
     // The first job of each worker has no time for a retry.
     assert_eq!(client.batch(100, 600, item).await.lost(), 100);
+}
+
+#[test]
+fn a_retry_that_runs_out_of_time_is_not_taken_for_a_hang() {
+    is_no_worse_than_bare(Subject::Deadline, &Kind::COMMON, &[9_100_923, 9_108_450]);
+}
+
+#[test]
+fn a_call_with_no_time_for_a_slow_probe_is_sent_late_in_an_outage_too() {
+    is_no_worse_than_bare(Subject::Deadline, &Kind::COMMON, &[9_102_355, 9_108_362]);
+}
+
+#[test]
+fn a_call_whose_answer_takes_most_of_its_time_hardly_waits_for_a_quota() {
+    is_no_worse_than_bare(Subject::Deadline, &Kind::COMMON, &[9_108_932, 9_109_931]);
 }

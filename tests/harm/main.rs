@@ -22,6 +22,7 @@ mod verdict;
 mod bad_jobs;
 mod deadlines;
 mod failing_at_once;
+mod flapping;
 mod misleading;
 mod nesting;
 mod outages;

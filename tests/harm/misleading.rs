@@ -6,10 +6,10 @@ use tower_steady::testing::{Reply, Upstream, seed_jitter};
 use tower_steady::{RateLimitLayer, ResilienceLayer};
 
 use crate::outages::poisoned;
-use crate::scenario::{Kind, Scenario};
+use crate::sample::is_no_worse_than_bare;
+use crate::scenario::Kind;
 use crate::simulation::Subject;
 use crate::support::{URL, get, ms, secs};
-use crate::verdict::{Shortfall, Verdict, play_all};
 use crate::workload::{Bucket, Client, STACKS, chance, item, item_number, throttled};
 
 #[tokio::test(start_paused = true)]
@@ -152,37 +152,27 @@ async fn small_quotas_for_each_id_hold_back_no_id_that_is_called_once() {
     }
 }
 
-/// Plays drawn scenarios in which the pacer can easily lose calls that would have been accepted.
-fn is_no_worse_than_no_middleware(subject: Subject, seeds: &[u64]) {
-    for &seed in seeds {
-        let scenario = Scenario::draw(seed, &Kind::MISLEADING, subject.latencies());
-        let verdict = Verdict::new(&scenario, &play_all(&scenario, subject));
-        let is_worse = verdict.shortfalls.contains(&Shortfall::WorseThanBare);
-        assert!(!is_worse, "{scenario} | {verdict}");
-    }
-}
-
 #[test]
 fn a_call_that_has_waited_in_vain_on_a_guess_is_sent() {
-    is_no_worse_than_no_middleware(Subject::New, &[1108, 1429, 6_000_204]);
-    is_no_worse_than_no_middleware(Subject::Llm, &[1685, 2053, 3143, 5772]);
+    is_no_worse_than_bare(Subject::New, &Kind::MISLEADING, &[1108, 1429, 6_000_204]);
+    is_no_worse_than_bare(Subject::Llm, &Kind::MISLEADING, &[1685, 2053, 3143, 5772]);
 }
 
 #[test]
 fn the_503s_that_most_ids_are_given_open_no_circuit_on_the_rest() {
-    is_no_worse_than_no_middleware(Subject::New, &[6_000_046]);
-    is_no_worse_than_no_middleware(Subject::Llm, &[1424, 2107]);
+    is_no_worse_than_bare(Subject::New, &Kind::MISLEADING, &[6_000_046]);
+    is_no_worse_than_bare(Subject::Llm, &Kind::MISLEADING, &[1424, 2107]);
 }
 
 #[test]
 fn a_quota_that_no_route_enforces_costs_slow_calls_nothing() {
-    is_no_worse_than_no_middleware(Subject::Llm, &[6_000_055]);
+    is_no_worse_than_bare(Subject::Llm, &Kind::MISLEADING, &[6_000_055]);
 }
 
 #[test]
 fn busy_ids_with_quotas_of_their_own_cost_no_other_id_its_call() {
-    is_no_worse_than_no_middleware(Subject::New, &[804, 2807, 5952]);
-    is_no_worse_than_no_middleware(Subject::Llm, &[1083, 4246, 5493, 9322]);
+    is_no_worse_than_bare(Subject::New, &Kind::MISLEADING, &[804, 2807, 5952]);
+    is_no_worse_than_bare(Subject::Llm, &Kind::MISLEADING, &[1083, 4246, 5493, 9322]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -197,26 +187,6 @@ async fn a_quota_that_one_route_does_not_enforce_is_not_tested_on_each_of_the_ot
             .await;
         // The answers take 10 s, and the first trial goes after 30 s of waiting.
         assert!(run.elapsed < secs(45), "{stack:?}: {:?}", run.elapsed);
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_upstream_that_is_down_every_few_seconds_is_not_paced_for_long() {
-    for stack in STACKS {
-        for (down, period) in [(600, 2300), (900, 3000), (2000, 4000)] {
-            let started = Instant::now();
-            let upstream = Upstream::from_fn(move |request| {
-                match (request.at - started).as_millis() % period < down {
-                    true => Reply::status(503).delay(ms(4)),
-                    false => Reply::ok().delay(ms(70)),
-                }
-            });
-            let run = stack.over(&upstream).batch(4, 2400, item).await;
-            // The jobs take 42 s of the time that it is up.
-            let least = secs(42).mul_f64(period as f64 / (period - down) as f64);
-            let took = run.elapsed;
-            assert!(took < 2 * least, "{stack:?}, {down} ms: {took:?}");
-        }
     }
 }
 

@@ -17,6 +17,16 @@ fn does_no_harm(subject: Subject, first_seed: u64) {
     assert!(counts.short <= allowed, "{} fall short", counts.short);
 }
 
+/// Plays the scenarios that these seeds draw from a set of kinds.
+pub fn is_no_worse_than_bare(subject: Subject, kinds: &[Kind], seeds: &[u64]) {
+    for &seed in seeds {
+        let scenario = Scenario::draw(seed, kinds, subject.latencies());
+        let verdict = Verdict::new(&scenario, &play_all(&scenario, subject));
+        let is_worse = verdict.shortfalls.contains(&Shortfall::WorseThanBare);
+        assert!(!is_worse, "{scenario} | {verdict}");
+    }
+}
+
 #[test]
 fn the_preset_does_no_harm() {
     does_no_harm(Subject::New, 0);
@@ -49,6 +59,11 @@ fn a_pool_does_no_harm_when_its_members_share_the_trouble() {
 }
 
 #[test]
+fn the_preset_does_no_harm_to_writes() {
+    does_no_harm(Subject::Writes, 300);
+}
+
+#[test]
 fn separate_layers_do_no_harm() {
     does_no_harm(Subject::Layers, 200);
 }
@@ -62,8 +77,5 @@ fn a_quota_is_followed_though_its_refusals_are_slow_and_come_in_any_order() {
 
 #[test]
 fn slow_refusals_do_not_leave_a_rate_far_below_the_quota() {
-    let scenario = Scenario::draw(22141, &Kind::COMMON, Subject::Llm.latencies());
-    let verdict = Verdict::new(&scenario, &play_all(&scenario, Subject::Llm));
-    let is_worse = verdict.shortfalls.contains(&Shortfall::WorseThanBare);
-    assert!(!is_worse, "{scenario} | {verdict}");
+    is_no_worse_than_bare(Subject::Llm, &Kind::COMMON, &[22141]);
 }

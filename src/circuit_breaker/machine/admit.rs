@@ -14,6 +14,9 @@ const STAGGER: Duration = Duration::from_millis(2);
 /// The rank of a retry, which comes after every first attempt.
 const LAST_RANK: u64 = 5;
 
+/// A call with a deadline may need nearly all of its time, so it gives a hundredth at most to that turn.
+const DEADLINE_PARTS: u32 = 100;
+
 /// Enough for a batch to outlast a restart or a deploy.
 const DEFAULT_MAX_WAIT: Duration = Duration::from_secs(30);
 
@@ -130,7 +133,10 @@ impl Machine {
                     true => self.rules.probe_timeout.min(outage.period),
                     false => self.rules.probe_timeout,
                 };
-                let outlasts = self.failure_time.outlasted_after().filter(|_| automatic);
+                let outlasts = self
+                    .failure_time
+                    .outlasted_after(outage.flapping_period)
+                    .filter(|_| automatic);
                 let ticket = issue();
                 running.push(Probe {
                     ticket,
@@ -142,6 +148,18 @@ impl Machine {
             }
             _ => Ok(issue()),
         }
+    }
+
+    /// How much longer an attempt that has waited until the circuit closed is to wait.
+    pub(in crate::circuit_breaker) fn release(
+        &mut self,
+        attempt: &Attempt,
+        now: Instant,
+    ) -> Duration {
+        let turn = (self.recovery.as_mut()).map_or(Duration::ZERO, |it| it.release(now));
+        let spare = (attempt.deadline).map_or(Duration::MAX, |at| (at - now) / DEADLINE_PARTS);
+        turn.min(spare)
+            .min(self.max_wait().saturating_sub(attempt.waited))
     }
 
     /// When a probe that has outlasted every failure will count as a success, if that is soon.

@@ -14,6 +14,7 @@ pub(super) use self::admit::{Attempt, Denied};
 pub(super) use self::summary::Summary;
 use super::failure_time::FailureTime;
 use super::outage::{Outage, SERVER_PERIOD, SHORT};
+use super::recovery::Recovery;
 use super::routes::{FailingSources, Source};
 use super::rules::Rules;
 use super::trip::Trip;
@@ -99,6 +100,8 @@ pub(super) struct Machine {
     routes: FailingSources,
     failure_time: FailureTime,
     outage: Option<Box<Outage>>,
+    /// `None` under a rule that the user set, which is followed exactly.
+    recovery: Option<Box<Recovery>>,
     /// When a batch's job was last sent through the open circuit.
     last_skip: Option<Instant>,
     /// How common failures were when the circuit opened.
@@ -124,6 +127,7 @@ impl Machine {
             routes: FailingSources::default(),
             failure_time: FailureTime::default(),
             outage: None,
+            recovery: None,
             last_skip: None,
             usual_run: 0.0,
             transitions: Vec::new(),
@@ -158,7 +162,7 @@ impl Machine {
                     |probe: &mut Probe| probe.passes_at.unwrap_or(probe.holds_slot_until) <= now;
                 let over: Vec<_> = running.extract_if(.., is_over).collect();
                 for probe in over.iter().filter(|probe| probe.passes_at.is_some()) {
-                    self.probe_succeeded(probe.ticket);
+                    self.probe_succeeded(probe.ticket, now);
                 }
             }
             _ => {}
@@ -211,7 +215,7 @@ impl Machine {
             && !broken_route
             && self.routes.are_explained();
         if explained && self.outage.is_some() {
-            self.close("other_routes_work");
+            self.close(now, "other_routes_work");
             return FailureScope::Route;
         }
         if broken_route {
@@ -233,7 +237,7 @@ impl Machine {
                 sample.health == Health::Success && !sample.slow && ticket > outage.newest_failure;
             // A probe's success is counted towards `close_after` instead.
             if automatic && recovered && (outdated || self.state() == CircuitState::Open) {
-                self.close("later_call_succeeded");
+                self.close(now, "later_call_succeeded");
             }
         }
         match &self.outage {
@@ -283,7 +287,7 @@ impl Machine {
                 if sample.health == Health::Failure || sample.slow {
                     self.open(now, "probe_failed");
                 } else if sample.health == Health::Success {
-                    self.probe_succeeded(ticket);
+                    self.probe_succeeded(ticket, now);
                 }
             }
             State::Open { .. } => {}
@@ -295,20 +299,22 @@ impl Machine {
         self.enter(State::Open { until: None }, "forced");
     }
 
-    pub(super) fn close(&mut self, reason: &'static str) {
-        (self.outage, self.failure_time) = (None, FailureTime::default());
+    pub(super) fn close(&mut self, now: Instant, reason: &'static str) {
+        let outage = self.outage.take().filter(|_| self.rules.is_automatic());
+        self.recovery = outage.map(|outage| Box::new(Recovery::new(outage.since, now)));
+        self.failure_time = FailureTime::default();
         self.routes.keep_broken();
         let trip = Trip::new(&self.rules, self.next, std::mem::take(&mut self.usual_run));
         self.enter(State::Closed(trip), reason);
     }
 
-    fn probe_succeeded(&mut self, ticket: Ticket) {
+    fn probe_succeeded(&mut self, ticket: Ticket, now: Instant) {
         if let State::HalfOpen { passed, .. } = &mut self.state
             && !passed.contains(&ticket)
         {
             passed.push(ticket);
             if passed.len() >= self.rules.close_after as usize {
-                self.close("probes_succeeded");
+                self.close(now, "probes_succeeded");
             }
         }
     }
@@ -316,16 +322,20 @@ impl Machine {
     fn open(&mut self, now: Instant, reason: &'static str) {
         let lately = SHORT + self.failure_time.slowest() * 3;
         let follows_bad_jobs = self.last_skip.is_some_and(|at| now - at < lately);
+        let recovery = self.recovery.as_ref().filter(|_| !self.rules.period_chosen);
+        let flapping_period = recovery.and_then(|recovery| recovery.period_if_flapping(now));
         let new_outage = || {
             Box::new(Outage::new(
                 self.next,
                 self.failure_time,
                 follows_bad_jobs,
+                flapping_period,
                 now,
             ))
         };
         let outage = self.outage.get_or_insert_with(new_outage);
-        let (first, mut longest) = self.rules.open_period;
+        let (mut first, mut longest) = self.rules.open_period;
+        first = (outage.flapping_period).map_or(first, |period| period.min(first));
         if outage.callers.are_independent() && !self.rules.period_chosen {
             longest = SERVER_PERIOD;
         }

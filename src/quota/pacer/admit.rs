@@ -81,6 +81,7 @@ impl Pacer {
         advertised
             .chain(self.pause.as_ref().map(|pause| pause.wait(now)))
             .chain(self.rate.as_ref().map(|rate| rate.wait(now)))
+            .chain(self.drain.as_ref().map(|drain| drain.wait(now)))
             .fold(0.0, f64::max)
     }
 
@@ -114,6 +115,7 @@ impl Limiter for Pacer {
             }
             self.pause.iter_mut().for_each(|pause| pause.on_sent(now));
             self.rate.iter_mut().for_each(|rate| rate.on_sent(now));
+            self.drain.take_if(|drain| drain.on_sent(now, self.waiting));
         }
         self.buckets
             .iter_mut()

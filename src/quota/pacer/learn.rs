@@ -3,7 +3,7 @@
 use super::bucket::Bucket;
 use super::learned_rate::{LearnedRate, Round};
 use super::pause::Pause;
-use super::probe::{BURST, THRESHOLD};
+use super::probe::{BURST, Probe, THRESHOLD};
 use super::{Answer, Assessment, LONGEST_PAUSE, LONGEST_WINDOW, Pacer, Quota, REACTION, Reply};
 
 /// The most quotas followed at once; a server chooses their names.
@@ -43,7 +43,7 @@ impl Pacer {
         let is_chance = !self.throttles_with_503 && self.refusals.are_scattered();
         (self.rate).take_if(|rate| is_chance && rate.started_after(answer));
         if self.probe.is_settled_by(answer) || self.is_always_refused() {
-            self.stop_pacing();
+            self.give_up_pacing(now);
         }
         Assessment {
             throttled: refused && (answer.reply == Reply::Throttled || self.is_limiting(now)),
@@ -65,18 +65,23 @@ impl Pacer {
         self.refusals.record(answer);
         // A server that has stopped accepting anything is down.
         let is_up = (self.last_accepted).is_some_and(|at| answer.sent - at <= REACTION);
-        if self.rate.as_ref().is_some_and(LearnedRate::has_collapsed) {
-            self.flaps_until = answer.answered + LONGEST_PAUSE;
-        }
-        let is_up = is_up && answer.answered >= self.flaps_until;
-        if self.throttles_with_503 && !is_up {
-            self.stop_pacing();
+        let has_collapsed = self.rate.as_ref().is_some_and(LearnedRate::has_collapsed);
+        if has_collapsed || (self.throttles_with_503 && !is_up) {
+            self.take_503s_for_outages(answer.answered);
         }
         self.throttles_with_503 &= self.rate.is_some();
         self.throttles_with_503 |= is_up
+            && answer.answered >= self.flaps_until
             && self.refusals.suggest_a_limiter()
             && !self.probe.has_suspended_pacing(answer.answered);
         self.throttles_with_503
+    }
+
+    fn take_503s_for_outages(&mut self, now: f64) {
+        self.flaps_until = now + LONGEST_PAUSE;
+        if self.throttles_with_503 {
+            self.give_up_pacing(now);
+        }
     }
 
     fn on_accepted(&mut self, answer: &Answer) {
@@ -154,6 +159,11 @@ impl Pacer {
         let evidence = f64::from(is_overdue) * (gap / REACTION).max(1.0);
         if let Some(end_of_burst) = self.probe.on_refused(answer, evidence, rate.per_second) {
             rate.extend_recovery(end_of_burst);
+            // An upstream that is down half of the time refuses whole bursts too, as a limiter does.
+            if self.throttles_with_503 && rate.is_starved() && self.probe.is_repeating_burst() {
+                self.probe = Probe::default();
+                self.take_503s_for_outages(answer.answered);
+            }
         }
     }
 

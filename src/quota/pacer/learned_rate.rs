@@ -5,7 +5,7 @@
 //! calls accepted in between are a rate that the server can keep up. The next round starts there,
 //! after a recovery period in which further refusals belong to the round that has ended.
 
-use super::{Answer, LONGEST_PAUSE, LONGEST_WINDOW, ROUNDING};
+use super::{Answer, CATCH_UP, LONGEST_PAUSE, LONGEST_WINDOW, ROUNDING};
 
 /// A round should last this many calls for each refusal that ends it, so that 3% are refused.
 const ROUND_CALLS: f64 = 33.0;
@@ -32,8 +32,6 @@ const REFUSALS_PER_DOUBLING: f64 = 0.4;
 const CARRY_OVER: f64 = 0.25;
 /// A quota's rounds vary, but not down to this share of the best.
 const COLLAPSED: f64 = 1.0 / 4.0;
-/// Timers tick once a millisecond, and late, so calls closer than this may go together.
-const CATCH_UP: f64 = 0.004;
 
 /// Whether a round lasted as long as it would under a quota.
 pub(super) enum Round {

@@ -12,6 +12,7 @@
 
 mod admit;
 mod bucket;
+mod drain;
 mod learn;
 mod learned_rate;
 mod pause;
@@ -29,6 +30,7 @@ use tokio::time::Instant;
 pub(super) use self::admit::Outlook;
 use self::bucket::Bucket;
 pub(super) use self::bucket::Contradiction;
+use self::drain::Drain;
 use self::learned_rate::LearnedRate;
 use self::pause::Pause;
 use self::probe::Probe;
@@ -47,6 +49,8 @@ const REACTION: f64 = 3.0;
 const ROUNDING: f64 = 1.0;
 /// The longest common window, in seconds. A quota can refuse every call for that long.
 const LONGEST_WINDOW: f64 = 60.0;
+/// Timers tick once a millisecond, and late, so calls closer than this may go together.
+const CATCH_UP: f64 = 0.004;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Reply {
@@ -110,6 +114,7 @@ pub(super) struct Pacer {
     buckets: Vec<Bucket>,
     pause: Option<Pause>,
     rate: Option<LearnedRate>,
+    drain: Option<Drain>,
     refusals: Refusals,
     /// The server throttles with a bare 503, as nginx does by default.
     throttles_with_503: bool,
@@ -254,6 +259,14 @@ impl Pacer {
 
     fn stop_pacing(&mut self) {
         (self.pause, self.rate) = (None, None);
+    }
+
+    /// Stops pacing that has not helped.
+    fn give_up_pacing(&mut self, now: f64) {
+        if self.throttles_with_503 && self.rate.is_some() {
+            self.drain = Some(Drain::new(now));
+        }
+        self.stop_pacing();
     }
 
     fn forget_stale(&mut self, now: f64) {

@@ -50,6 +50,11 @@ impl Probe {
         now < self.suspended_until
     }
 
+    /// Whether an earlier burst has already failed to settle it.
+    pub(super) fn is_repeating_burst(&self) -> bool {
+        self.bursts > 1
+    }
+
     pub(super) fn doubts_delays(&self) -> bool {
         self.doubts_delays
     }
