@@ -14,7 +14,8 @@ const STAGGER: Duration = Duration::from_millis(2);
 /// The rank of a retry, which comes after every first attempt.
 const LAST_RANK: u64 = 5;
 
-/// A call with a deadline may need nearly all of its time, so it gives a hundredth at most to that turn.
+/// A call may need nearly all of the time before its deadline. So once the circuit has closed, it
+/// waits for at most one of this many parts of that time.
 const DEADLINE_PARTS: u32 = 100;
 
 /// Enough for a batch to outlast a restart or a deploy.

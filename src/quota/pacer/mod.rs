@@ -7,8 +7,8 @@
 //! - a [`LearnedRate`] that is found from its refusals.
 //!
 //! The last two start only when [`Refusals`] shows a quota, and end when a [`Probe`] shows that they
-//! do not help. The parts count time in seconds since the first call, as floats, which cannot
-//! overflow.
+//! do not help. If they were for 503s, a [`Drain`] then empties the queue. The parts count time in
+//! seconds since the first call, as floats, which cannot overflow.
 
 mod admit;
 mod bucket;
