@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use super::circuit::Circuit;
 use super::machine::{Attempt, Ticket};
@@ -54,10 +54,11 @@ pub(super) async fn wait(
         attempt.waited += Instant::now().min(wake) - now;
         // Only once, or bad requests ahead of it could open the circuit before each of its turns.
         if circuit.summary().is_closed() && !std::mem::replace(&mut has_had_turn, true) {
-            let turn = circuit.update(|machine| machine.release(attempt, Instant::now()));
+            let (changed, now) = (circuit.changed.notified(), Instant::now());
+            let turn = circuit.update(|machine| machine.release(attempt, now));
             if !turn.is_zero() {
-                sleep(turn).await;
-                attempt.waited += turn;
+                _ = timeout_at(now + turn, changed).await;
+                attempt.waited += now.elapsed().min(turn);
             }
         }
     }

@@ -65,9 +65,10 @@ impl Pacer {
         self.refusals.record(answer);
         // A server that has stopped accepting anything is down.
         let is_up = (self.last_accepted).is_some_and(|at| answer.sent - at <= REACTION);
-        let has_collapsed = self.rate.as_ref().is_some_and(LearnedRate::has_collapsed);
-        if has_collapsed || (self.throttles_with_503 && !is_up) {
+        if self.rate.as_ref().is_some_and(LearnedRate::has_collapsed) {
             self.take_503s_for_outages(answer.answered);
+        } else if self.throttles_with_503 && !is_up {
+            self.give_up_pacing(answer.answered);
         }
         self.throttles_with_503 &= self.rate.is_some();
         self.throttles_with_503 |= is_up
