@@ -24,8 +24,11 @@ const RETRIES: u32 = 3;
 /// A recovery is found one failure's time late, and the calls refused meanwhile would have
 /// succeeded. After this many failures' time, they are at most 1% of the outage's calls.
 const FAIL_FAST_AFTER: u32 = 60;
+/// Calls that have no time to wait for a probe are sent for this many failures' time, for the same
+/// reason. It is shorter, since the upstream is spared none of them meanwhile.
+const SHED_AFTER: u32 = 10;
 /// The share of a server's calls that wait while the rest are refused at once, to make up for
-/// those calls. It is under half, so that the median call fails at once.
+/// a late recovery. It is under half, so that the median call fails at once.
 const WAITING_SHARE: f64 = 0.4;
 /// A probe that fails this soon delays its caller no more than a refusal does.
 const AT_ONCE: Duration = Duration::from_millis(10);
@@ -120,12 +123,13 @@ impl Outage {
         failures: FailureTime,
         now: Instant,
     ) -> Wait {
-        if now < self.since + SHORT || !self.callers.are_independent() {
+        if now < self.all_wait_until(failures) || !self.callers.are_independent() {
             return Wait {
                 until: Some(now + SHORT),
                 may_probe: true,
             };
         }
+        // A stalled upstream has a backlog, and calls that waited would stall it again.
         if failures.is_unbounded() {
             return Wait::NONE;
         }
@@ -159,7 +163,7 @@ impl Outage {
         now: Instant,
     ) -> bool {
         let failure = failures.slowest();
-        now < self.since + failure * FAIL_FAST_AFTER && deadline - now < failure * 2 + self.period
+        now < self.since + failure * SHED_AFTER && deadline - now < failure * 2 + self.period
     }
 
     /// Whether most of a server's calls that start at this time are refused at once.
@@ -168,7 +172,16 @@ impl Outage {
             true => Duration::ZERO,
             false => EARLY.max(failures.slowest() * FAIL_FAST_AFTER),
         };
-        self.callers.are_independent() && at >= (self.first_failure + after).max(self.since + SHORT)
+        self.callers.are_independent()
+            && at >= (self.first_failure + after).max(self.all_wait_until(failures))
+    }
+
+    /// A stall that follows another was likely caused by the calls that waited for the first.
+    fn all_wait_until(&self, failures: FailureTime) -> Instant {
+        match failures.is_unbounded() && self.flapping_period.is_some() {
+            true => self.since,
+            false => self.since + SHORT,
+        }
     }
 
     /// A run of bad jobs looks like an outage to a batch, since its workers hold nothing else to

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tower::Layer;
 use tower_steady::testing::{Reply, Upstream, seed_jitter};
 use tower_steady::{CircuitBreakerLayer, ResilienceLayer};
@@ -11,7 +11,7 @@ use crate::sample::is_no_worse_than_bare;
 use crate::scenario::Kind;
 use crate::simulation::Subject;
 use crate::support::{ms, secs};
-use crate::workload::{Client, STACKS, item};
+use crate::workload::{Bucket, Client, STACKS, item};
 
 /// Answers `status` for the first `down` milliseconds of each `period`.
 fn flapping(status: u16, down: u128, period: u128) -> Upstream {
@@ -105,4 +105,56 @@ async fn busiest_after_an_outage(layer: ResilienceLayer) -> usize {
 async fn calls_that_waited_for_the_circuit_do_not_all_leave_at_once() {
     let busiest = busiest_after_an_outage(ResilienceLayer::new()).await;
     assert!(busiest <= 50, "{busiest} in 10 ms");
+}
+
+/// A limiter of 50 a second that answers 503, as the upstream behind it does while it is down.
+fn limited(is_down: fn(u128) -> bool) -> Upstream {
+    let (started, mut bucket) = (Instant::now(), Bucket::new(10.0, 50.0));
+    Upstream::from_fn(move |request| {
+        match bucket.take(1.0).is_err() || is_down((request.at - started).as_millis()) {
+            true => Reply::status(503).delay(ms(4)),
+            false => Reply::ok().delay(ms(50)),
+        }
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_limiter_is_paced_again_after_each_outage() {
+    for stack in STACKS {
+        let upstream = limited(|millis| millis % 20_000 > 14_000);
+        let run = stack.over(&upstream).batch(20, 4000, item).await;
+        assert!(run.lost() < 40, "{stack:?}: {}", run.lost());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn short_outages_behind_a_limiter_do_not_wear_its_rate_down() {
+    let upstream = || limited(|millis| millis > 3000 && millis % 2300 < 300);
+    let lost = async |client: Client| client.arrivals(ms(16), 2400, item).await.lost();
+    let bare = lost(Client::new(upstream())).await;
+    for stack in STACKS {
+        let ours = lost(stack.over(&upstream())).await;
+        assert!(
+            ours <= bare,
+            "{stack:?}: {ours}, and {bare} with no middleware"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_waits_its_turn_fails_once_the_circuit_is_forced_open() {
+    seed_jitter(1);
+    let layer = ResilienceLayer::new();
+    let circuits = layer.circuits();
+    let client = Client::new(layer.layer(flapping(500, 200, u128::MAX)));
+    let force = async {
+        sleep(ms(1000)).await;
+        circuits.force_open();
+    };
+    let (run, ()) = tokio::join!(
+        client.arrivals(Duration::from_micros(50), 6000, item),
+        force
+    );
+    assert!(run.lost() > 1000, "{}", run.lost());
+    assert!(run.elapsed < ms(1100), "{:?}", run.elapsed);
 }

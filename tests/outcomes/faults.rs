@@ -1,5 +1,7 @@
 //! A flaky, a dead and a stalled upstream: as in the benchmark, and at other rates and lengths.
 
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
 use tower::Layer;
 
 use crate::scenario::{Fault, Load, Run, Scenario, preset};
@@ -137,4 +139,22 @@ async fn the_same_seed_gives_the_same_run() {
     };
     assert_eq!(arrivals(1).await, arrivals(1).await);
     assert_ne!(arrivals(1).await, arrivals(2).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_waited_through_a_short_stall_do_not_keep_it_going() {
+    let mut rng = SmallRng::seed_from_u64(1);
+    for seed in 0..24 {
+        let rate = rng.random_range(15..300);
+        let fault = Fault::Stall {
+            during: secs(10)..secs(10) + ms(rng.random_range(1500..4500)),
+            per_second: rate * rng.random_range(125..300) / 100,
+        };
+        let scenario = steady(fault, rate, 40, seed);
+        let recovery = play(&scenario).await.recovery();
+        assert!(
+            recovery <= secs(10),
+            "{recovery:?} to recover in {scenario:?}"
+        );
+    }
 }

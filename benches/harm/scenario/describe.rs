@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Callers, Failure, Scenario, Trouble};
+use super::{Callers, Failure, Outages, Scenario, Trouble};
 
 impl Display for Scenario {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -30,7 +30,13 @@ impl Display for Scenario {
                 limit,
                 window,
                 refill,
-            } => write!(f, " {limit} in {window}s {refill:?}")?,
+                outages,
+            } => {
+                write!(f, " {limit} in {window}s {refill:?}")?;
+                if let Some(Outages { down, period }) = outages {
+                    write!(f, ", down {down:.2}s in {period:.1}s")?;
+                }
+            }
         }
         if self.lasts.is_finite() {
             write!(f, " for {:.2}s", self.lasts)?;

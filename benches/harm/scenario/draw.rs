@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Callers, Dice, Failure, Kind, Paths, Refill, Scenario, Trouble};
+use super::{Callers, Dice, Failure, Kind, Outages, Paths, Refill, Scenario, Trouble};
 
 /// Caps that keep a scenario cheap. Arrivals need more, since their number sets how long it runs.
 const MAX_BATCH: f64 = 5_000.0;
@@ -102,7 +102,18 @@ impl Scenario {
             Kind::Poison => Trouble::Poison {
                 jobs: dice.count(20..=100),
             },
-            Kind::Quota | Kind::Limiter => quota(dice, callers, throughput, jobs),
+            Kind::Quota | Kind::Limiter => quota(dice, callers, throughput, jobs, None),
+            Kind::LimiterOutages => {
+                let period = dice.log_uniform(2.0..=30.0);
+                let down = period * dice.log_uniform(0.03..=0.3);
+                quota(
+                    dice,
+                    callers,
+                    throughput,
+                    jobs,
+                    Some(Outages { down, period }),
+                )
+            }
             Kind::HeavyThrottle => Trouble::Random {
                 share: 1.0 - dice.log_uniform(0.1..=0.6),
             },
@@ -166,7 +177,7 @@ fn failure(dice: &mut Dice, kind: Kind) -> Failure {
         Kind::BusyIds if dice.chance(0.5) => return Failure::Unavailable(dice.count(1..=60) as u64),
         Kind::LongDelay => return Failure::Unavailable(dice.count(150..=3600) as u64),
         Kind::BusyIds => 60,
-        Kind::Limiter => return Failure::Status(503),
+        Kind::Limiter | Kind::LimiterOutages => return Failure::Status(503),
         _ => {
             let [a, b, c] = [500, 502, 503].map(Failure::Status);
             return dice.pick(&[a, b, c, Failure::Reset]);
@@ -177,7 +188,13 @@ fn failure(dice: &mut Dice, kind: Kind) -> Failure {
 }
 
 /// A quota that the callers come up against.
-fn quota(dice: &mut Dice, callers: Callers, throughput: f64, jobs: f64) -> Trouble {
+fn quota(
+    dice: &mut Dice,
+    callers: Callers,
+    throughput: f64,
+    jobs: f64,
+    outages: Option<Outages>,
+) -> Trouble {
     let rate = match callers {
         // Above the mean rate, only bursts of arrivals are refused.
         Callers::Arrivals(rate) => rate * dice.log_uniform(0.5..=1.5),
@@ -191,6 +208,7 @@ fn quota(dice: &mut Dice, callers: Callers, throughput: f64, jobs: f64) -> Troub
         limit: (rate * window).round().max(1.0),
         window,
         refill: dice.pick(&[Refill::TokenBucket, Refill::FixedWindow]),
+        outages,
     }
 }
 

@@ -8,7 +8,7 @@ mod trouble;
 
 pub use paths::Paths;
 pub use random::{Dice, Purpose};
-pub use trouble::{Failure, Kind, Refill, Trouble};
+pub use trouble::{Failure, Kind, Outages, Refill, Trouble};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Callers {

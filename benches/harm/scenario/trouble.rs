@@ -23,6 +23,7 @@ pub enum Kind {
     DeadRoutes,
     BadUser,
     RapidFlapping,
+    LimiterOutages,
 }
 
 impl Kind {
@@ -56,8 +57,11 @@ impl Kind {
     /// An upstream that is down for 15 to 70% of every 0.2 to 4 s, about as long as an open period.
     pub const RAPID: [Self; 1] = [Self::RapidFlapping];
 
+    /// A limiter that answers 503, as the upstream behind it does in its recurring outages.
+    pub const MIXED: [Self; 1] = [Self::LimiterOutages];
+
     /// Each seed draws one kind of each set.
-    pub const SETS: [&[Self]; 3] = [&Self::COMMON, &Self::MISLEADING, &Self::RAPID];
+    pub const SETS: [&[Self]; 4] = [&Self::COMMON, &Self::MISLEADING, &Self::RAPID, &Self::MIXED];
 
     /// The kinds that a seed chooses among when it draws this one.
     pub fn set(self) -> &'static [Self] {
@@ -87,6 +91,7 @@ impl Kind {
             Self::DeadRoutes => "dead-routes",
             Self::BadUser => "bad-user",
             Self::RapidFlapping => "rapid-flapping",
+            Self::LimiterOutages => "limiter-outages",
         }
     }
 }
@@ -124,7 +129,15 @@ pub enum Trouble {
         limit: f64,
         window: f64,
         refill: Refill,
+        outages: Option<Outages>,
     },
+}
+
+/// The upstream is down for the last `down` seconds of each period.
+#[derive(Clone, Copy, Debug)]
+pub struct Outages {
+    pub down: f64,
+    pub period: f64,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -16,7 +16,7 @@ use super::quota::Quota;
 use super::record::Received;
 use super::{World, duration};
 use crate::message::{Request, Response};
-use crate::scenario::{Call, Failure, Purpose, Refill, Trouble};
+use crate::scenario::{Call, Failure, Outages, Purpose, Refill, Trouble};
 
 /// Carries a call's index to the upstream.
 pub const CALL_HEADER: &str = "x-request-id";
@@ -67,9 +67,14 @@ impl Upstream {
             Trouble::User { .. } => scenario.is_singled_out(call) || chance < 0.1,
             Trouble::Poison { .. } => scenario.is_poison(call),
             Trouble::Quota {
+                outages: Some(Outages { down, period }),
+                ..
+            } if age % period > period - down => true,
+            Trouble::Quota {
                 limit,
                 window,
                 refill,
+                ..
             } => {
                 let quota = state.quotas.entry(0).or_default();
                 return (

@@ -13,13 +13,15 @@ impl Pacer {
     pub(in crate::quota) fn record(&mut self, answer: &Answer, quotas: &[Quota]) -> Assessment {
         let now = answer.answered;
         self.forget_stale(now);
+        if self.rate.is_none() {
+            self.baseline.record(answer);
+        }
         if !answer.is_accepted() {
             self.not_accepted += 1;
             self.last_not_accepted = Some(now);
         }
-        let is_bare_503 = answer.reply == Reply::Unavailable && answer.delay.is_none();
         let refused =
-            !answer.is_accepted() && (!is_bare_503 || self.is_throttling_with_503(answer));
+            !answer.is_accepted() && (!answer.is_bare_503() || self.is_throttling_with_503(answer));
         // Calls that left before a quota was known say nothing against following it.
         let (mut explained, mut contradiction) = (false, None);
         for quota in quotas {
@@ -72,7 +74,8 @@ impl Pacer {
         }
         self.throttles_with_503 &= self.rate.is_some();
         self.throttles_with_503 |= is_up
-            && answer.answered >= self.flaps_until
+            && (answer.answered >= self.flaps_until
+                || self.refusals.alternate_quickly(answer.sent))
             && self.refusals.suggest_a_limiter()
             && !self.probe.has_suspended_pacing(answer.answered);
         self.throttles_with_503
@@ -121,6 +124,7 @@ impl Pacer {
                 answer,
                 self.refusals.run(),
                 self.not_accepted,
+                std::mem::take(&mut self.baseline).per_second(answer.sent),
             ));
         }
 

@@ -32,6 +32,8 @@ const REFUSALS_PER_DOUBLING: f64 = 0.4;
 const CARRY_OVER: f64 = 0.25;
 /// A quota's rounds vary, but not down to this share of the best.
 const COLLAPSED: f64 = 1.0 / 4.0;
+/// A run of bare 503s at a measured rate is taken for an outage for this many seconds.
+const BRIEF_OUTAGE: f64 = 1.0;
 
 /// Whether a round lasted as long as it would under a quota.
 pub(super) enum Round {
@@ -54,6 +56,7 @@ pub(super) struct LearnedRate {
     /// The latest call to be refused, and until when it showed the quota to be spent.
     last_refused: u64,
     spent_until: f64,
+    last_accepted: f64,
     /// During recovery, the first call to be sent at the new rate.
     recovery_end: Option<u64>,
     /// Refusals in this round, less a little for each call that was accepted.
@@ -61,6 +64,8 @@ pub(super) struct LearnedRate {
     /// The rate that the latest round began at, and the highest that any did on ample evidence.
     sustained: f64,
     peak: f64,
+    /// The calls a second that were accepted before pacing began, or zero.
+    baseline: f64,
     /// Until when it last held a call back.
     pub(super) last_needed: f64,
 }
@@ -73,7 +78,7 @@ struct Throughput {
 
 impl LearnedRate {
     /// Starts with the quota spent by `answer`, after `run` refusals in a row and `refused` in all.
-    pub(super) fn new(answer: &Answer, run: u32, refused: u64) -> Self {
+    pub(super) fn new(answer: &Answer, run: u32, refused: u64, baseline: f64) -> Self {
         // Earlier calls were not timed. Their average may take in long silences, so count a
         // second's worth of it, or else the calls that were under way.
         let accepted = answer.sequence.saturating_add(1).saturating_sub(refused) as f64;
@@ -89,6 +94,7 @@ impl LearnedRate {
             last_refused: answer.sequence,
             spent_until: answer.sent,
             recovery_end: Some(answer.next_sequence()),
+            baseline,
             ..Self::default()
         };
         rate.measure(answer);
@@ -118,10 +124,11 @@ impl LearnedRate {
         self.earlier.calls < SHORT_ROUND
     }
 
-    /// Whether calls are refused at a small share of a rate that the server has kept up. A quota
-    /// does not do that, but an upstream that is down every few seconds does.
+    /// Whether calls are refused at a small share of a rate that the server has kept up, or at less
+    /// than it accepted with no pacing. A quota does not do that, but recurring outages do.
     pub(super) fn has_collapsed(&self) -> bool {
         self.sustained < self.peak * COLLAPSED
+            || (self.is_measured && self.per_second < self.baseline)
     }
 
     /// Whether it has held no call back for longer than its rounds take.
@@ -161,12 +168,17 @@ impl LearnedRate {
         let since_last = answer.sequence.checked_sub(self.last_refused);
         let accepted = since_last.map_or(-1.0, |calls| calls as f64 - 1.0);
         (self.recovery_end).take_if(|end| answer.sequence > *end && accepted > 0.0);
+        // Counting the time of short outages would lower the rate with each, though the limit is the same.
+        let is_brief = answer.sent - self.last_accepted < BRIEF_OUTAGE;
+        let is_outage = self.is_measured && answer.is_bare_503() && accepted <= 0.0 && is_brief;
         let throughput = match self.is_in_recovery() {
             true => &mut self.earlier,
             false => &mut self.round,
         };
         throughput.calls = (throughput.calls + accepted).max(0.0);
-        throughput.seconds += (answer.sent - self.spent_until).max(0.0);
+        if !is_outage {
+            throughput.seconds += (answer.sent - self.spent_until).max(0.0);
+        }
         self.last_refused = self.last_refused.max(answer.sequence);
         self.spent_until = self.spent_until.max(answer.sent);
 
@@ -184,6 +196,7 @@ impl LearnedRate {
 
     /// Takes back the rest of a named delay, if a call is accepted well before its end.
     pub(super) fn on_accepted(&mut self, answer: &Answer) {
+        self.last_accepted = answer.answered;
         let early = self.spent_until - answer.sent;
         if early > ROUNDING && answer.sequence > self.last_refused {
             self.earlier.seconds = (self.earlier.seconds - early).max(1.0);

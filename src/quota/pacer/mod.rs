@@ -11,6 +11,7 @@
 //! seconds since the first call, as floats, which cannot overflow.
 
 mod admit;
+mod baseline;
 mod bucket;
 mod drain;
 mod learn;
@@ -28,6 +29,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 pub(super) use self::admit::Outlook;
+use self::baseline::Baseline;
 use self::bucket::Bucket;
 pub(super) use self::bucket::Contradiction;
 use self::drain::Drain;
@@ -82,6 +84,10 @@ impl Answer {
         self.reply == Reply::Accepted
     }
 
+    fn is_bare_503(&self) -> bool {
+        self.reply == Reply::Unavailable && self.delay.is_none()
+    }
+
     fn latency(&self) -> f64 {
         self.answered - self.sent
     }
@@ -114,11 +120,13 @@ pub(super) struct Pacer {
     buckets: Vec<Bucket>,
     pause: Option<Pause>,
     rate: Option<LearnedRate>,
+    baseline: Baseline,
     drain: Option<Drain>,
     refusals: Refusals,
     /// The server throttles with a bare 503, as nginx does by default.
     throttles_with_503: bool,
-    /// Until then its 503s are taken for short outages, since slowing down did not stop them.
+    /// Until then its 503s are taken for short outages, since slowing down did not stop them,
+    /// unless they come too quickly for that.
     flaps_until: f64,
     probe: Probe,
     last_accepted: Option<f64>,

@@ -10,6 +10,8 @@ const USUAL_SHARE: f64 = 0.01;
 const ONE_CALL: u32 = 3;
 /// This many refusals among the last 32 calls are a quota. Three strays in ten seldom reach it.
 const HEAVY: u32 = 20;
+/// No upstream goes down and comes back this many times a second.
+const FASTEST_FLAPPING: f64 = 12.0;
 
 /// Which of the latest calls were refused, in the order that they were sent. A call that is still
 /// in flight counts as accepted, since a refusal comes sooner than an answer.
@@ -33,6 +35,9 @@ pub(super) struct Refusals {
     common_since: Option<(u64, Option<u64>)>,
     /// The latest retry to be accepted, or zero.
     accepted_retry: u64,
+    /// How many calls a second are accepted just after a refusal, and when the last was sent.
+    alternations: f64,
+    last_alternation: f64,
 }
 
 impl Refusals {
@@ -49,9 +54,14 @@ impl Refusals {
         let bit = shift(refused.into(), age);
         self.refused = shift(self.refused, newer_by) | bit;
         self.first_attempts = shift(self.first_attempts, newer_by);
+        let follows_refusal = !refused && self.refused & shift(2, age) != 0;
+        if follows_refusal {
+            self.alternations = self.alternations_at(answer.sent) + 1.0;
+            self.last_alternation = self.last_alternation.max(answer.sent);
+        }
         if answer.retries == 0 {
             self.first_attempts |= bit;
-            self.accepted_between += u64::from(!refused && self.refused & shift(2, age) != 0);
+            self.accepted_between += u64::from(follows_refusal);
         } else {
             self.retries = self.retries << 1 | u32::from(refused);
         }
@@ -85,6 +95,16 @@ impl Refusals {
         let resumed = self.common_since.and_then(|(_, resumed)| resumed);
         resumed.is_some_and(refuses_sound_calls)
             && (self.are_heavy() || self.retries.count_ones() >= HEAVY)
+    }
+
+    /// Whether refusals alternate with accepted calls too quickly to be outages.
+    pub(super) fn alternate_quickly(&self, now: f64) -> bool {
+        self.alternations_at(now) > FASTEST_FLAPPING
+    }
+
+    /// A count that decays with a time constant of one second is a rate per second.
+    fn alternations_at(&self, now: f64) -> f64 {
+        self.alternations * (self.last_alternation - now).min(0.0).exp()
     }
 
     /// How many of the latest calls in a row were refused.
