@@ -68,8 +68,6 @@ pub(super) struct Outage {
     /// A shorter first period, if the last outage ended a moment before this one.
     pub(super) flapping_period: Option<Duration>,
     pub(super) callers: Callers,
-    /// How many first attempts have arrived.
-    pub(super) arrivals: u64,
     /// First attempts let through to see whether the jobs, and not the upstream, are at fault.
     skipped: u32,
     /// Skipping jobs ended the last outage a moment ago, so bad jobs have probably begun this one.
@@ -94,17 +92,14 @@ impl Outage {
             period: Duration::ZERO,
             flapping_period,
             callers: Callers::new(now),
-            arrivals: 0,
             skipped: 0,
             follows_bad_jobs,
         }
     }
 
-    /// Notes a call's first attempt, and returns its place.
-    pub(super) fn arrived(&mut self, failures: FailureTime, now: Instant) -> u64 {
+    /// Notes a call's first attempt.
+    pub(super) fn arrived(&mut self, failures: FailureTime, now: Instant) {
         self.callers.arrived(now, self.fails_fast(failures, now));
-        self.arrivals += 1;
-        self.arrivals
     }
 
     pub(super) fn failed(&mut self, ticket: Ticket, sample: &Sample, now: Instant) {

@@ -74,3 +74,8 @@ fn calls_that_wait_in_a_queue_below_are_not_refused_for_the_failures_of_others()
     is_no_worse_than_bare(Subject::New, &Kind::MISLEADING, &[25180]);
     is_no_worse_than_bare(Subject::Llm, &Kind::MISLEADING, &[13178]);
 }
+
+#[test]
+fn a_bad_job_left_waiting_from_the_last_outage_is_not_taken_for_the_newest_call() {
+    is_no_worse_than_bare(Subject::New, &Kind::MISLEADING, &[8_000_125]);
+}

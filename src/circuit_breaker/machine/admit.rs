@@ -45,7 +45,9 @@ pub(in crate::circuit_breaker) struct Denied {
 impl Machine {
     /// Notes a call's first attempt, and returns its place.
     pub(in crate::circuit_breaker) fn arrived(&mut self, now: Instant) -> Option<u64> {
-        Some(self.outage.as_mut()?.arrived(self.failure_time, now))
+        self.outage.as_mut()?.arrived(self.failure_time, now);
+        self.arrivals += 1;
+        Some(self.arrivals)
     }
 
     /// Notes that a call has left without being admitted.
@@ -124,7 +126,7 @@ impl Machine {
                 }
                 // Bad jobs tend to be adjacent, so the newest call is the best probe. A retry is
                 // the worst, since its request has failed before.
-                let newer = |place| outage.arrivals.saturating_sub(place).min(LAST_RANK - 1);
+                let newer = |place| self.arrivals.saturating_sub(place).min(LAST_RANK - 1);
                 let turn = *free_since + STAGGER * attempt.arrival.map_or(LAST_RANK, newer) as u32;
                 if now < turn && wait.until.is_some() {
                     return Err(deny(turn - now, turn));

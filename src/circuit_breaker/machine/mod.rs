@@ -100,6 +100,8 @@ pub(super) struct Machine {
     routes: FailingSources,
     failure_time: FailureTime,
     outage: Option<Box<Outage>>,
+    /// How many first attempts have arrived in all outages, since a call can wait through several.
+    arrivals: u64,
     /// `None` under a rule that the user set, which is followed exactly.
     recovery: Option<Box<Recovery>>,
     /// When a batch's job was last sent through the open circuit.
@@ -127,6 +129,7 @@ impl Machine {
             routes: FailingSources::default(),
             failure_time: FailureTime::default(),
             outage: None,
+            arrivals: 0,
             recovery: None,
             last_skip: None,
             usual_run: 0.0,
