@@ -3,7 +3,7 @@
 use super::bucket::Bucket;
 use super::learned_rate::{LearnedRate, Round};
 use super::pause::Pause;
-use super::probe::{BURST, Probe, THRESHOLD};
+use super::probe::{BURST, THRESHOLD};
 use super::{Answer, Assessment, LONGEST_PAUSE, LONGEST_WINDOW, Pacer, Quota, REACTION, Reply};
 
 /// The most quotas followed at once; a server chooses their names.
@@ -166,7 +166,7 @@ impl Pacer {
             rate.extend_recovery(end_of_burst);
             // An upstream that is down half of the time refuses whole bursts too, as a limiter does.
             if self.throttles_with_503 && rate.is_starved() && self.probe.is_repeating_burst() {
-                self.probe = Probe::default();
+                self.probe.forget_bursts();
                 self.take_503s_for_outages(answer.answered);
             }
         }

@@ -55,6 +55,10 @@ impl Probe {
         self.bursts > 1
     }
 
+    pub(super) fn forget_bursts(&mut self) {
+        (self.evidence, self.burst, self.bursts) = (0.0, None, 0);
+    }
+
     pub(super) fn doubts_delays(&self) -> bool {
         self.doubts_delays
     }
