@@ -14,12 +14,12 @@ const TO_CONNECT: Duration = Duration::from_millis(250);
 pub(super) struct FailureTime {
     first: Option<Instant>,
     slowest: Duration,
-    /// Some were timeouts or broken bodies, so an attempt still in flight may yet fail.
+    /// Some were hangs or broken bodies, so an attempt still in flight may yet fail.
     unbounded: bool,
 }
 
 impl FailureTime {
-    /// `took` is `None` for a timeout or a broken body.
+    /// `took` is `None` for a broken body, or a timeout that shows a hang.
     pub(super) fn record(&mut self, took: Option<Duration>, now: Instant) {
         self.first.get_or_insert(now);
         self.slowest = self.slowest.max(took.unwrap_or_default());
@@ -30,7 +30,7 @@ impl FailureTime {
         self.first
     }
 
-    /// Leaves out timeouts and broken bodies.
+    /// Leaves out hangs and broken bodies.
     pub(super) fn slowest(self) -> Duration {
         self.slowest
     }

@@ -104,7 +104,8 @@ impl CircuitBreakerHandle {
         });
     }
 
-    /// Closes the circuits covered and forgets their recent failures. The counts go on.
+    /// Closes the circuits covered and forgets their recent failures. The counts go on, and a
+    /// circuit that opens again within 3 s is probed sooner, as after any outage.
     pub fn reset(&self) {
         self.set_override(false);
         self.covered()

@@ -21,10 +21,10 @@ const SERVER_WAIT: Duration = Duration::from_millis(2500);
 /// `RETRIES` more failures would have taken, so that it outlasts any outage that a retry loop would.
 const EARLY: Duration = Duration::from_secs(10);
 const RETRIES: u32 = 3;
-/// A recovery is found one failure's time late, and the calls refused meanwhile would have
-/// succeeded. After this many failures' time, they are at most 1% of the outage's calls.
+/// A recovery is found late by the failure time, and the calls refused meanwhile would have
+/// succeeded. After this multiple of that time, they are at most 1% of the outage's calls.
 const FAIL_FAST_AFTER: u32 = 60;
-/// Calls that have no time to wait for a probe are sent for this many failures' time, for the same
+/// Calls that have no time to wait for a probe are sent for this multiple of it, for the same
 /// reason. It is shorter, since the upstream is spared none of them meanwhile.
 const SHED_AFTER: u32 = 10;
 /// The share of a server's calls that wait while the rest are refused at once, to make up for
@@ -171,7 +171,7 @@ impl Outage {
             && at >= (self.first_failure + after).max(self.all_wait_until(failures))
     }
 
-    /// A stall that follows another was likely caused by the calls that waited for the first.
+    /// A stall that follows another outage was likely caused by the calls that waited for that one.
     fn all_wait_until(&self, failures: FailureTime) -> Instant {
         match failures.is_unbounded() && self.flapping_period.is_some() {
             true => self.since,

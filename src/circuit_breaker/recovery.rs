@@ -11,7 +11,7 @@ use super::outage::SHORT;
 const RELEASED_PER_MILLI: u64 = 4;
 /// An outage that soon follows another is first probed after this fraction of that one's length.
 const PROBES_PER_OUTAGE: u32 = 4;
-/// The period doubles with each failed probe, so a dead upstream gets at most four more probes.
+/// The period doubles with each failed probe, and is back at the usual one after four.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(32);
 
 #[derive(Debug)]

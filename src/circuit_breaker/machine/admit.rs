@@ -30,7 +30,7 @@ pub(in crate::circuit_breaker) struct Attempt {
     pub(in crate::circuit_breaker) deadline: Option<Instant>,
     /// The call's time at open circuits, over all its attempts.
     pub(in crate::circuit_breaker) waited: Duration,
-    /// A first attempt's place among those that have arrived in this outage.
+    /// A first attempt's place among those that have arrived during outages.
     pub(in crate::circuit_breaker) arrival: Option<u64>,
 }
 

@@ -38,7 +38,7 @@ pub(super) struct Sample {
     pub(super) can_wait: bool,
     /// Its connection broke.
     pub(super) broke: bool,
-    /// How long a failure took, unless it was a timeout or came after the head.
+    /// How long a failure took, unless it was a hang or came after the head.
     pub(super) failed_after: Option<Duration>,
     /// Where it failed, even if that is not held against the dependency. Unknown at the end of a body.
     pub(super) route: Option<Source>,

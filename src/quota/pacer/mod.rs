@@ -1,14 +1,15 @@
 //! Paces calls to a quota that only the server knows.
 //!
-//! Three things can hold a call back, and it goes when none does:
+//! Four things can hold a call back, and it goes when none does:
 //!
 //! - a [`Bucket`] for each quota that the server advertises;
 //! - a [`Pause`], while it refuses every call;
-//! - a [`LearnedRate`] that is found from its refusals.
+//! - a [`LearnedRate`] that is found from its refusals;
+//! - a [`Drain`], which empties the queue when a rate for 503s is dropped.
 //!
-//! The last two start only when [`Refusals`] shows a quota, and end when a [`Probe`] shows that they
-//! do not help. If they were for 503s, a [`Drain`] then empties the queue. The parts count time in
-//! seconds since the first call, as floats, which cannot overflow.
+//! A pause and a rate start only when [`Refusals`] shows a quota, and end when a [`Probe`] shows that
+//! they do not help. The parts count time in seconds since the first call, as floats, which cannot
+//! overflow.
 
 mod admit;
 mod baseline;
