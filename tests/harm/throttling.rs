@@ -5,12 +5,14 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use futures_util::future::join_all;
 use http::Request;
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
 use tokio::time::{Instant, sleep};
 use tower_steady::ErrorKind;
 use tower_steady::testing::{Reply, Upstream};
 
 use crate::support::{URL, get, ms, secs};
-use crate::workload::{Bucket, STACKS, chance, item, item_number, throttled};
+use crate::workload::{Bucket, STACKS, Stack, chance, item, item_number, throttled};
 
 #[tokio::test(start_paused = true)]
 async fn refusals_that_do_not_depend_on_the_rate_slow_nobody_else() {
@@ -50,6 +52,30 @@ async fn a_new_client_whose_first_calls_are_refused_by_chance_keeps_its_speed() 
         // The answers take 4 s, and the backoffs about 2 s.
         assert!(run.elapsed < secs(15), "{stack:?}: {:?}", run.elapsed);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn rare_stray_refusals_do_not_wear_down_a_rate_that_a_run_started() {
+    let mut held_for_long = Vec::new();
+    for seed in 0..40 {
+        let mut random = SmallRng::seed_from_u64(seed);
+        let share = random.random_range(0.02..0.16);
+        let (gap, latency) = (random.random_range(10..100), random.random_range(10..2500));
+        let (run_at, mut seen) = (5000 / gap, 0);
+        let client = Stack::Preset.over(&Upstream::from_fn(move |_| {
+            seen += 1;
+            let is_stray = seen > run_at && random.random_bool(share);
+            match is_stray || (run_at..run_at + 6).contains(&seen) {
+                true => Reply::status(429).delay(ms(2)),
+                false => Reply::ok().delay(ms(latency)),
+            }
+        }));
+        let jobs = 60_000 / gap as usize;
+        let run = client.arrivals(ms(gap), jobs, item).await;
+        assert!(run.lost() <= jobs / 100, "seed {seed}: {}", run.lost());
+        held_for_long.extend((run.slowest_among(|_| true) > secs(60)).then_some(seed));
+    }
+    assert!(held_for_long.len() <= 1, "seeds {held_for_long:?}");
 }
 
 #[tokio::test(start_paused = true)]

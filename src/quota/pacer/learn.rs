@@ -155,6 +155,11 @@ impl Pacer {
             Some(Round::Full) => self.probe.clear_evidence(),
             None => {}
         }
+        // Rare strays end full rounds, as a quota does, but the rate goes on falling. Bare 503s that
+        // do so are taken for outages instead.
+        if !answer.is_bare_503() && rate.take_fall() {
+            self.probe.call_for_burst();
+        }
         // A quota refuses trials too, for the delay that it names or until its window ends.
         let silence = answer.sent - paused_at.max(self.last_accepted.unwrap_or(0.0));
         let window = f64::from(!rate.is_starved()) * LONGEST_WINDOW;

@@ -64,6 +64,8 @@ pub(super) struct LearnedRate {
     /// The rate that the latest round began at, and the highest that any did on ample evidence.
     sustained: f64,
     peak: f64,
+    /// The highest measured rate that a round began at, on any evidence, since the last fall.
+    high: f64,
     /// The calls a second that were accepted before pacing began, or zero.
     baseline: f64,
     /// Until when it last held a call back.
@@ -129,6 +131,15 @@ impl LearnedRate {
     pub(super) fn has_collapsed(&self) -> bool {
         self.sustained < self.peak * COLLAPSED
             || (self.is_measured && self.per_second < self.baseline)
+    }
+
+    /// Whether the rate has fallen to a small share of its highest since this last returned true.
+    pub(super) fn take_fall(&mut self) -> bool {
+        let has_fallen = self.sustained < self.high * COLLAPSED;
+        if has_fallen {
+            self.high = self.sustained;
+        }
+        has_fallen
     }
 
     /// Whether it has held no call back for longer than its rounds take.
@@ -208,8 +219,11 @@ impl LearnedRate {
     fn end_round(&mut self, answer: &Answer) -> Round {
         let Throughput { calls, seconds } = std::mem::take(&mut self.round);
         self.sustained = self.earlier.calls / self.earlier.seconds;
-        if self.is_measured && !self.is_starved() && self.earlier.seconds > ROUND_SECONDS {
-            self.peak = self.peak.max(self.sustained);
+        if self.is_measured {
+            self.high = self.high.max(self.sustained);
+            if !self.is_starved() && self.earlier.seconds > ROUND_SECONDS {
+                self.peak = self.peak.max(self.sustained);
+            }
         }
         let seconds = seconds.min(calls / (BETA * self.per_second));
         self.earlier.calls = self.earlier.calls * CARRY_OVER + calls;

@@ -67,6 +67,11 @@ impl Probe {
         self.evidence += refusals;
     }
 
+    /// Makes a burst follow a refusal, however many have gone before.
+    pub(super) fn call_for_burst(&mut self) {
+        self.evidence = f64::INFINITY;
+    }
+
     pub(super) fn clear_evidence(&mut self) {
         self.evidence = 0.0;
     }
