@@ -157,7 +157,7 @@ impl Pacer {
         }
         // Rare strays end full rounds, as a quota does, but the rate goes on falling. Bare 503s that
         // do so are taken for outages instead.
-        if !answer.is_bare_503() && rate.take_fall() {
+        if self.refusals.are_rare() && !answer.is_bare_503() && rate.take_fall() {
             self.probe.call_for_burst();
         }
         // A quota refuses trials too, for the delay that it names or until its window ends.

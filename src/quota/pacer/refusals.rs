@@ -136,6 +136,11 @@ impl Refusals {
         only_call || self.run() >= if calls > 1 { needed } else { needed + ONE_CALL }
     }
 
+    /// Whether under a quarter of the last 128 calls were refused.
+    pub(super) fn are_rare(&self) -> bool {
+        self.refused.count_ones() < u128::BITS / 4
+    }
+
     pub(super) fn are_heavy(&self) -> bool {
         (self.refused as u32).count_ones() >= HEAVY
     }
